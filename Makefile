@@ -1,0 +1,32 @@
+# Each target sets up all that it needs. `make test TORCH=2.14.1 VENV=.venv-2.14` tries another torch.
+TORCH ?= 2.13.0
+VENV ?= .venv
+PYTHON ?= python3
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint benchmarks
+
+demo: $(VENV)/.package
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.tools
+	$(BIN)/torch-npu build
+	$(BIN)/pytest -n auto -q
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: $(VENV)/.tools
+	$(BIN)/python -m benchmarks
+
+$(VENV)/.package: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q torch==$(TORCH) -e .
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.package requirements-dev.txt
+	$(BIN)/pip install -q torch==$(TORCH) -r requirements-dev.txt
+	touch $@
