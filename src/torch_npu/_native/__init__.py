@@ -1,0 +1,29 @@
+"""Compiles, caches and loads the C++ sources in `csrc`."""
+
+import functools
+import importlib.util
+from types import ModuleType
+
+import torch
+
+from torch_npu._native.cache import ensure_built
+from torch_npu._native.compiler import BuildError
+from torch_npu._native.targets import core_target, kernel_target
+
+__all__ = ["BuildError", "core", "load_kernels"]
+
+
+@functools.cache
+def core() -> ModuleType:
+    """The device core, as `csrc/module.cpp` binds it."""
+    spec = importlib.util.spec_from_file_location("npu_core", ensure_built(core_target()))
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@functools.cache
+def load_kernels(name: str) -> None:
+    """Add the operators of `csrc/kernels/<name>.cpp` to `torch.ops.npu_cpu`."""
+    torch.ops.load_library(str(ensure_built(kernel_target(name))))

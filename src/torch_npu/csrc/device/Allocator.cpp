@@ -1,0 +1,173 @@
+#include "Allocator.h"
+
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <pthread.h>
+
+#include <array>
+#include <mutex>
+
+#include "Backing.h"
+#include "PageCache.h"
+
+namespace npu {
+namespace {
+
+using c10::CachingAllocator::format_size;
+using c10::CachingAllocator::Stat;
+using c10::CachingDeviceAllocator::DeviceStats;
+
+class Ledger {
+ public:
+  struct Account {
+    Stat allocations;
+    Stat bytes;
+    int64_t refusals = 0;
+
+    size_t free_bytes() const {
+      return std::max<int64_t>(config.capacity - bytes.current, 0);
+    }
+  };
+
+  Ledger() {
+    const auto unlock = [] { mutex_.unlock(); };
+    pthread_atfork([] { mutex_.lock(); }, unlock, unlock);
+  }
+
+  template <typename Function>
+  auto with(c10::DeviceIndex device, Function&& function) {
+    std::lock_guard lock(mutex_);
+    return function(accounts_[device]);
+  }
+
+ private:
+  static inline std::mutex mutex_;
+  std::array<Account, kMaxDevices> accounts_{};
+} ledger;
+
+void release_allocation(void* context) {
+  const std::unique_ptr<Allocation> allocation(static_cast<Allocation*>(context));
+  ledger.with(allocation->device, [&](auto& account) {
+    account.allocations.decrease(allocation->counted_bytes > 0);
+    account.bytes.decrease(allocation->counted_bytes);
+  });
+}
+
+c10::Storage new_backing_storage(size_t bytes, c10::DeviceIndex device) {
+  check_capacity(device, bytes);
+  const BackingScope scope(device);
+  return {c10::Storage::use_byte_size_t(), bytes, c10::GetAllocator(config.backing), true};
+}
+
+struct NpuAllocator final : c10::DeviceAllocator {
+  c10::DataPtr allocate(size_t bytes) override {
+    const auto device = resolve_device(-1);
+    return label(new_backing_storage(bytes, device), device, kND);
+  }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    c10::GetAllocator(config.backing)->copy_data(to, from, bytes);
+  }
+  bool initialized() override {
+    return true;
+  }
+  void emptyCache(c10::MempoolId_t pool) override {
+    backed_by_cpu() ? page_cache::release_idle()
+                    : c10::getDeviceAllocator(config.backing)->emptyCache(pool);
+  }
+  void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
+    const Allocation* allocation = find_allocation(data);
+    if (allocation && !backed_by_cpu()) {
+      c10::getDeviceAllocator(config.backing)->recordStream(
+          allocation->backing.data_ptr(),
+          c10::Stream(c10::Stream::UNSAFE, backing_device(stream.device_index()), stream.id()));
+    }
+  }
+  DeviceStats getDeviceStats(c10::DeviceIndex device) override {
+    return ledger.with(resolve_device(device), [](auto& account) {
+      constexpr auto all = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+      DeviceStats stats;
+      stats.allocation[all] = stats.active[all] = stats.segment[all] = account.allocations;
+      stats.allocated_bytes[all] = stats.active_bytes[all] = account.bytes;
+      stats.requested_bytes[all] = stats.reserved_bytes[all] = account.bytes;
+      stats.num_ooms = account.refusals;
+      return stats;
+    });
+  }
+  void resetAccumulatedStats(c10::DeviceIndex device) override {
+    ledger.with(resolve_device(device), [](auto& account) {
+      account.allocations.reset_accumulated();
+      account.bytes.reset_accumulated();
+      account.refusals = 0;
+    });
+  }
+  void resetPeakStats(c10::DeviceIndex device) override {
+    ledger.with(resolve_device(device), [](auto& account) {
+      account.allocations.reset_peak();
+      account.bytes.reset_peak();
+    });
+  }
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    return ledger.with(resolve_device(device), [](auto& account) {
+      return std::pair<size_t, size_t>(account.free_bytes(), config.capacity);
+    });
+  }
+};
+
+} // namespace
+
+c10::DeviceAllocator* allocator() {
+  static auto* instance = new NpuAllocator;
+  return instance;
+}
+
+void check_capacity(c10::DeviceIndex device, size_t bytes) {
+  ledger.with(device, [&](auto& account) {
+    const bool fits = bytes <= account.free_bytes();
+    account.refusals += !fits;
+    TORCH_CHECK_WITH(
+        OutOfMemoryError, fits,
+        "NPU out of memory. Tried to allocate ", format_size(bytes), " (NPU ",
+        static_cast<int>(device), "; ", format_size(config.capacity), " total capacity; ",
+        format_size(account.bytes.current), " already allocated).");
+  });
+}
+
+c10::DataPtr label(c10::Storage backing, c10::DeviceIndex device, int64_t format) {
+  const auto bytes = static_cast<int64_t>(backing.nbytes());
+  ledger.with(device, [&](auto& account) {
+    account.allocations.increase(bytes > 0);
+    account.bytes.increase(bytes);
+  });
+  void* data = backing.mutable_data();
+  auto* allocation = new Allocation{std::move(backing), device, bytes, format};
+  return {data, allocation, &release_allocation, {kNpu, device}};
+}
+
+Allocation* find_allocation(const c10::DataPtr& data) {
+  return data.cast_context<Allocation>(&release_allocation);
+}
+
+c10::Storage backing_storage(const c10::Storage& storage) {
+  if (const Allocation* allocation = find_allocation(storage.data_ptr())) {
+    return allocation->backing;
+  }
+  c10::DataPtr borrowed(
+      const_cast<void*>(storage.data()),
+      new c10::Storage(storage),
+      [](void* owner) { delete static_cast<c10::Storage*>(owner); },
+      backing_device(resolve_device(storage.device().index())));
+  return {c10::Storage::use_byte_size_t(), storage.nbytes(), std::move(borrowed)};
+}
+
+void resize_storage(const c10::Storage& storage, size_t bytes) {
+  const Allocation* old = find_allocation(storage.data_ptr());
+  TORCH_CHECK(storage.resizable() && old, "Trying to resize storage that is not resizable");
+  c10::Storage resized = new_backing_storage(bytes, old->device);
+  if (const size_t kept = std::min(bytes, storage.nbytes())) {
+    const BackingScope scope(old->device);
+    allocator()->copy_data(resized.mutable_data(), storage.data(), kept);
+  }
+  storage.set_data_ptr_noswap(label(std::move(resized), old->device, old->format));
+  storage.set_nbytes(bytes);
+}
+
+} // namespace npu

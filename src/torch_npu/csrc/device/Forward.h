@@ -1,0 +1,28 @@
+// The kernel behind nearly every operator: relabel the arguments, run the backing device's
+// kernel, relabel the results.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace npu {
+
+// `any_device` names the tensor arguments that need not be on the same device as the others.
+torch::CppFunction forwarding_kernel(
+    const c10::OperatorHandle& op,
+    const std::vector<std::string>& any_device = {});
+
+// For operators that were not known when the device started.
+torch::CppFunction forwarding_fallback();
+
+// Sees each forwarded call, on any thread, before it runs. What it throws stops the call.
+using Observer = std::function<void(const c10::OperatorHandle&, c10::ArrayRef<c10::IValue>)>;
+
+// The caller keeps `observer` alive for good. Null stops observing.
+void set_observer(const Observer* observer);
+
+} // namespace npu

@@ -1,0 +1,26 @@
+// Views of one tensor's memory as an npu tensor and as a backing tensor. Nothing is copied.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "Backing.h"
+
+namespace npu {
+
+inline bool on_npu(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.is_privateuseone();
+}
+
+// The twin has no autograd history.
+at::Tensor to_backing(const at::Tensor& tensor);
+
+// The result takes over the backing storage: resize it only through the npu tensor from now on.
+at::Tensor to_npu(const at::Tensor& tensor, c10::DeviceIndex device);
+
+// An npu tensor on `storage` with the dtype and geometry of `like`.
+at::Tensor npu_view(c10::Storage storage, const at::Tensor& like);
+
+// A kernel may resize what it writes to: gives `tensor` the memory and geometry of its twin.
+void follow_twin(const at::Tensor& tensor, const at::Tensor& twin);
+
+} // namespace npu
