@@ -1,0 +1,31 @@
+"""Runs every module here that has a `main`, or those named, and prints Markdown tables."""
+
+import importlib
+import pkgutil
+from pathlib import Path
+
+import click
+import torch
+
+import torch_npu
+
+
+@click.command()
+@click.argument("suites", nargs=-1)
+@click.option("-k", "only", default="", help="Run only the rows whose name contains this.")
+def main(suites: tuple[str, ...], only: str) -> None:
+    """Run the benchmark SUITES, such as `kernels`. The default is all of them."""
+    torch_npu.npu.init()
+    names = [m.name for m in pkgutil.iter_modules([str(Path(__file__).parent)]) if m.name[0] != "_"]
+    if unknown := set(suites) - set(names):
+        raise click.BadParameter(f"{', '.join(unknown)} is not one of {', '.join(names)}")
+    capability = torch.backends.cpu.get_cpu_capability()
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {capability}")
+    for name in suites or names:
+        suite = importlib.import_module(f"benchmarks.{name}")
+        print(f"\n## {suite.__doc__.splitlines()[0]}\n")
+        suite.main(only)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""Entry points that must keep working when `import torch_npu` fails, so they live outside it."""
+
+import warnings
+
+#: False inside the `torch-npu` command, which has to run where the device cannot start.
+starts_device = True
+
+
+def autoload() -> None:
+    """Start the device at the end of `import torch`, which a failure here must never break."""
+    try:
+        import torch_npu  # noqa: F401
+    except Exception as error:
+        warnings.warn(
+            f"torch_npu could not start, so there is no npu device: {error}", stacklevel=2
+        )
+
+
+def main() -> None:
+    """Run the `torch-npu` command."""
+    global starts_device
+    starts_device = False
+    from torch_npu.cli import cli
+
+    cli()

@@ -1,0 +1,46 @@
+"""ATen operators that must behave differently on npu than on the backing device.
+
+Any module here may use `@override`. The core forwards everything else as it is.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from torch_npu._discovery import import_all
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Override(NamedTuple):
+    name: str
+    kernel: Callable[..., Any]
+    key: str
+    backing: str | None
+
+
+_overrides: list[Override] = []
+_library = torch.library.Library("aten", "IMPL")
+
+
+def override(
+    *names: str, key: str = "PrivateUse1", backing: str | None = None
+) -> Callable[[Function], Function]:
+    """Implement `aten::<name>` for npu tensors: on one backing, or by default on both."""
+
+    def declare(kernel: Function) -> Function:
+        _overrides.extend(Override(f"aten::{name}", kernel, key, backing) for name in names)
+        return kernel
+
+    return declare
+
+
+def overrides_for(backing: str) -> list[Override]:
+    import_all(__name__)
+    return [entry for entry in _overrides if entry.backing in (None, backing)]
+
+
+def register(overrides: list[Override]) -> None:
+    for entry in overrides:
+        _library.impl(entry.name, entry.kernel, entry.key)

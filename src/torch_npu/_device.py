@@ -1,0 +1,37 @@
+"""Starts the npu device. Everything that importing torch_npu does to torch begins here."""
+
+import warnings
+
+import torch
+
+from torch_npu import _aten, _ops, _patches, npu
+from torch_npu._backing import GPU_RULE, backing, has_matrix_units
+from torch_npu._native import core
+from torch_npu._settings import settings
+
+
+def start() -> None:
+    chosen = backing()
+    if chosen.off_unasked:
+        warnings.warn(GPU_RULE, stacklevel=3)
+    if chosen.type == "off":
+        return
+    if chosen.type == "cuda":
+        torch.cuda.init()
+
+    overrides = _aten.overrides_for(chosen.type)
+    core().start(
+        backing=torch.device(chosen.type),
+        backing_count=chosen.device_count,
+        device_count=chosen.npu_count,
+        capacity=settings().chip.memory,
+        slow_half=not has_matrix_units(torch.float16),
+        slow_bfloat16=not has_matrix_units(torch.bfloat16),
+        overridden=[override.name for override in overrides if override.key == "PrivateUse1"],
+    )
+    torch.utils.rename_privateuse1_backend("npu")
+    torch._register_device_module("npu", npu)
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    _aten.register(overrides)
+    _ops.connect(chosen.type)
+    _patches.apply()

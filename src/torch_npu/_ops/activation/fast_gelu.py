@@ -1,0 +1,72 @@
+"""The sigmoid approximation of GELU, under both of its names, and its gradient."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from torch_npu._ops.checks import check_float, check_shape
+from torch_npu._ops.declaration import Arguments, operator
+from torch_npu._ops.numerics import swish_slope, widen
+from torch_npu._ops.samples import Make, Sample
+
+SCALE = 1.702
+
+
+@operator("npu_fast_gelu(Tensor self) -> Tensor", evidence="upstream test", differentiable=[0])
+def npu_fast_gelu(self: Tensor) -> Tensor:
+    """Return x * sigmoid(1.702 * x), which is within 0.021 of GELU."""
+    x = widen(self)
+    return (x * torch.sigmoid(SCALE * x)).to(self.dtype)
+
+
+fast_gelu = operator(
+    "fast_gelu(Tensor self) -> Tensor", evidence="upstream test", differentiable=[0]
+)(npu_fast_gelu.reference)
+
+
+@operator("npu_fast_gelu_backward(Tensor grad, Tensor self) -> Tensor", evidence="upstream test")
+def npu_fast_gelu_backward(grad: Tensor, self: Tensor) -> Tensor:
+    """The gradient of `npu_fast_gelu` with respect to `self`."""
+    return (widen(grad) * swish_slope(SCALE * widen(self))).to(self.dtype)
+
+
+@fast_gelu.check
+@npu_fast_gelu.check
+def _(self: Tensor) -> None:
+    check_float(self=self)
+
+
+@npu_fast_gelu_backward.check
+def _(grad: Tensor, self: Tensor) -> None:
+    check_float(grad=grad, self=self)
+    check_shape("grad", grad, self.shape)
+
+
+@fast_gelu.gradient
+@npu_fast_gelu.gradient
+def _(grad: Tensor, self: Tensor) -> Arguments:
+    return {"self": torch.ops.npu.npu_fast_gelu_backward(grad, self)}
+
+
+@fast_gelu.samples
+@npu_fast_gelu.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(make(3, 7, std=3))
+    yield Sample(make())
+    yield Sample(make(0, 2))
+
+
+@npu_fast_gelu_backward.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(make(3, 7), make(3, 7, std=3))
+
+
+@npu_fast_gelu.benchmarks
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(make(2048, 4096))
+
+
+@npu_fast_gelu.peer
+def _(self: Tensor) -> Tensor:
+    return self * torch.sigmoid(SCALE * self)

@@ -1,0 +1,1 @@
+"""Storage formats, casts and changes of layout."""

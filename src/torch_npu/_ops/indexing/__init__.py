@@ -1,0 +1,1 @@
+"""Indexing, slicing and reductions that return indices."""

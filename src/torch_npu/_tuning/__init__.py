@@ -1,0 +1,1 @@
+"""AOE: records the operators that a program runs. Knows no operator in particular."""

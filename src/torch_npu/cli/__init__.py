@@ -1,0 +1,12 @@
+"""The `torch-npu` command."""
+
+import click
+
+from torch_npu.cli.build import build
+from torch_npu.cli.info import info
+
+
+@click.group(commands=[build, info])
+@click.version_option(package_name="torch-npu-anywhere")
+def cli() -> None:
+    """An npu device for PyTorch that needs no Ascend hardware."""

@@ -1,0 +1,52 @@
+"""`torch-npu info`."""
+
+from collections.abc import Callable
+
+import click
+import torch
+
+from torch_npu._backing import GPU_RULE, backing
+from torch_npu._native.cache import entry_for, find_library
+from torch_npu._native.compiler import compiler_version
+from torch_npu._native.targets import all_targets
+from torch_npu._settings import cache_folder, settings
+
+
+@click.command()
+def info() -> None:
+    """Show the chip, backing, torch, compiler and cache in use. Compiles nothing."""
+    rows: dict[str, Callable[[], str]] = {
+        "chip": _chip,
+        "backing": _backing,
+        "torch": lambda: f"{torch.__version__}, {torch.backends.cpu.get_cpu_capability()}",
+        "compiler": compiler_version,
+        "cache": lambda: str(cache_folder()),
+        "compiled": _compiled,
+    }
+    healthy = True
+    for label, describe in rows.items():
+        try:
+            text = describe()
+        except (RuntimeError, OSError) as error:
+            text, healthy = f"problem: {error}", False
+        click.echo(f"{label:<9} {text}")
+    raise SystemExit(0 if healthy else 1)
+
+
+def _chip() -> str:
+    chip = settings().chip
+    return f"{chip.name}, {chip.memory / 2**30:.0f} GiB, limits: {settings().limits}"
+
+
+def _backing() -> str:
+    chosen = backing()
+    if chosen.type == "off":
+        return GPU_RULE if chosen.off_unasked else "off"
+    return f"{chosen.type}, {chosen.npu_count} npu device(s)"
+
+
+def _compiled() -> str:
+    targets = all_targets()
+    built = sum(find_library(entry_for(target)) is not None for target in targets)
+    hint = "" if built == len(targets) else " (`torch-npu build` compiles the rest)"
+    return f"{built} of {len(targets)} libraries{hint}"

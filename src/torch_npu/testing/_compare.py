@@ -1,0 +1,101 @@
+"""The comparisons behind `TestCase`. Each yields a description of every difference that counts."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_NUMERIC = (Tensor, np.ndarray, np.generic, Number)
+_HALVES = (torch.float16, torch.bfloat16)
+
+Compare = Callable[[Any, Any], Iterator[str]]
+
+
+def differences(x: Any, y: Any, compare_numeric: Compare) -> Iterator[str]:
+    """Walk two values of the same structure."""
+    if isinstance(x, _NUMERIC) or isinstance(y, _NUMERIC):
+        if all(isinstance(v, (*_NUMERIC, list, tuple)) for v in (x, y)):
+            yield from compare_numeric(x, y)
+        else:
+            yield f"{x!r} != {y!r}"
+    elif isinstance(x, Mapping) and isinstance(y, Mapping) and x.keys() == y.keys():
+        for key in x:
+            yield from (
+                f"[{key!r}] {text}" for text in differences(x[key], y[key], compare_numeric)
+            )
+    elif _is_sequence(x) and _is_sequence(y):
+        if len(x) != len(y):
+            yield f"lengths differ: {len(x)} and {len(y)}"
+        for index, pair in enumerate(zip(x, y, strict=False)):
+            yield from (f"[{index}] {text}" for text in differences(*pair, compare_numeric))
+    elif isinstance(x, Mapping) or x != y:
+        yield f"{x!r} != {y!r}"
+
+
+def beyond_absolute(x: Any, y: Any, tolerance: float, exact_dtype: bool) -> Iterator[str]:
+    a, b = _as_tensor(x, y), _as_tensor(y, x)
+    if isinstance(x, Number | np.generic) or isinstance(y, Number | np.generic):
+        a, b = a.squeeze(), b.squeeze()
+    elif exact_dtype and a.dtype != b.dtype:
+        yield f"dtypes differ: {a.dtype} and {b.dtype}"
+    if a.shape != b.shape:
+        yield f"shapes differ: {list(a.shape)} and {list(b.shape)}"
+        return
+    if a.is_floating_point() and b.is_floating_point() and isinstance(y, Tensor):
+        b = b.to(a.dtype)
+    error = _error(a, b)
+    if (error > tolerance).any():
+        yield f"values differ by up to {error.max().item():.4g}, and the tolerance is {tolerance}"
+
+
+def beyond_relative(
+    x: Any, y: Any, tolerance: float, half_tolerance: float, convert: bool
+) -> Iterator[str]:
+    a, b = _as_tensor(x, y), _as_tensor(y, x)
+    a = a.to(b.dtype) if convert else a
+    if a.shape != b.shape or a.dtype != b.dtype:
+        yield f"{a.dtype} {list(a.shape)} is not {b.dtype} {list(b.shape)}"
+        return
+    tolerance = half_tolerance if a.dtype in _HALVES else tolerance
+    error = _error(a, b)
+    size = torch.maximum(_wide(a).abs(), _wide(b).abs()).nan_to_num(0, posinf=0)
+    mismatches = min((error > tolerance).sum().item(), (error > tolerance * size).sum().item())
+    allowed = 0 if a.dtype == torch.bool else a.numel() * tolerance
+    if not torch.equal(_wide(a).isnan(), _wide(b).isnan()):
+        yield "NaNs are in different places"
+    elif mismatches > allowed:
+        yield (
+            f"{mismatches} of {a.numel()} values differ by more than {tolerance}, "
+            f"the worst by {error.max().item():.4g}"
+        )
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def _as_tensor(value: Any, other: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        value = value.detach().cpu()
+        dense: Tensor = value.dequantize() if value.is_quantized else value.to_dense()
+        return dense
+    if isinstance(other, Tensor) and _is_sequence(value):
+        like = other.dtype if other.is_floating_point() else None
+        return torch.tensor(value, dtype=like, device="cpu")
+    return torch.from_numpy(np.array(value))
+
+
+def _wide(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def _error(a: Tensor, b: Tensor) -> Tensor:
+    """Zero where values are the same, NaN and infinity included. Infinite where one is NaN."""
+    x, y = _wide(a), _wide(b)
+    error = (x - y).abs().nan_to_num(torch.inf, posinf=torch.inf)
+    if a.dtype == b.dtype == torch.int64:  # float64 cannot tell large neighbours apart
+        return torch.maximum(error, (a != b).double())
+    return error.masked_fill((x == y) | (x.isnan() & y.isnan()), 0)

@@ -1,0 +1,1 @@
+"""Helpers at upstream's paths."""

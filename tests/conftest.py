@@ -1,0 +1,25 @@
+"""The tests run on two npus. They use the CPU unless TORCH_NPU_BACKING says otherwise."""
+
+import os
+
+os.environ.setdefault("TORCH_NPU_BACKING", "cpu")
+os.environ.setdefault("ASCEND_RT_VISIBLE_DEVICES", "0,1")
+# Workers that each spin up a full thread pool slow one another down many times over.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+import hypothesis
+import pytest
+import torch
+
+import torch_npu
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state():
+    torch.manual_seed(0)
+    torch_npu.npu.set_device(0)

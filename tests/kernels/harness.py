@@ -1,0 +1,70 @@
+"""Compares a tuned kernel with its operator's reference."""
+
+import torch
+from hypothesis import strategies as st
+from torch.utils._pytree import tree_map_only
+
+from tests.support import FLOAT_DTYPES, tensors_in
+from torch_npu import _kernels
+from torch_npu._ops import OPERATORS
+
+dtypes = st.sampled_from(FLOAT_DTYPES)
+#: Around the vector widths, and past the size at which a second thread joins in.
+widths = st.integers(1, 70) | st.sampled_from([127, 128, 129, 1000, 4097, 20011])
+
+
+@st.composite
+def tensors(draw, shape, dtype, mean=0.0, std=1.0, writable=False):
+    """A CPU tensor that is contiguous, transposed, strided, offset or broadcast."""
+    generator = torch.Generator().manual_seed(draw(st.integers(0, 2**16)))
+    layouts = ["contiguous", "transposed", "strided", "offset"] + ["broadcast"] * (not writable)
+    layout = draw(st.sampled_from(layouts)) if shape else "contiguous"
+
+    def values(*sizes):
+        return (torch.randn(sizes, generator=generator) * std + mean).to(dtype)
+
+    if layout == "transposed":
+        return values(*reversed(shape)).permute(*reversed(range(len(shape))))
+    if layout == "strided":
+        return values(*shape, 2)[..., 0]
+    if layout == "offset":
+        return values(*shape[:-1], shape[-1] + 1)[..., 1:]
+    if layout == "broadcast":
+        return values(1, *shape[1:]).expand(shape)
+    return values(*shape)
+
+
+def same_layout_on_npu(tensor):
+    whole = tensor.new_empty(0).set_(tensor.untyped_storage())
+    return whole.npu().as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def assert_kernel_matches(name, *args, **kwargs):
+    """The kernel must run, and its error against float64 be at most twice the reference's.
+
+    Rounding of the largest value is allowed on top, as the reference may happen to be exact.
+    """
+    op = OPERATORS[name]
+
+    def run(function, convert):
+        call = tree_map_only(torch.Tensor, convert, (args, kwargs))
+        return [result.cpu() for result in tensors_in(function(*call[0], **call[1]))]
+
+    before = _kernels.runs[name]
+    actual = run(op.overload, same_layout_on_npu)
+    assert _kernels.runs[name] == before + 1, "the reference ran instead of the kernel"
+    plain = run(op, torch.clone)
+    exact = run(op, lambda t: t.double() if t.is_floating_point() else t.clone())
+
+    for got, reference, truth in zip(actual, plain, exact, strict=True):
+        assert (got.shape, got.dtype) == (reference.shape, reference.dtype)
+        if not got.is_floating_point():
+            assert torch.equal(got, reference)
+            continue
+        finite = reference.isfinite()
+        torch.testing.assert_close(got[~finite], reference[~finite], equal_nan=True)
+        if finite.any():
+            got, reference, truth = got[finite], reference[finite], truth[finite]
+            rounding = max(torch.finfo(got.dtype).eps, 2e-6) * max(truth.abs().max().item(), 1.0)
+            allowed = 2 * (reference.double() - truth).abs().max().item() + rounding
+            assert (got.double() - truth).abs().max().item() <= allowed
