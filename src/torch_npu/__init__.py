@@ -5,7 +5,8 @@ from typing import Any as _Any
 import torch as _torch
 
 import _torch_npu_entry
-from torch_npu import _device, _ops, jit, npu, utils
+from torch_npu import _device, _ops, distributed, jit, npu, utils
+from torch_npu._dtypes import *  # noqa: F403
 from torch_npu._formats import Format
 
 #: Follows torch's version, as upstream's does: projects compare the two.
@@ -13,7 +14,7 @@ __version__ = _torch.__version__.partition("+")[0]
 
 _operators = _ops.public_functions()
 globals().update(_operators)
-__all__ = ["Format", "jit", "npu", "utils"]
+__all__ = ["Format", "distributed", "jit", "npu", "utils"]
 __all__ += sorted(name for name in _operators if not name.startswith("_"))
 
 

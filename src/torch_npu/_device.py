@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-from torch_npu import _aten, _ops, _patches, npu
+from torch_npu import _aten, _compile, _ops, _patches, distributed, npu
 from torch_npu._backing import GPU_RULE, backing, has_matrix_units
 from torch_npu._native import core
 from torch_npu._settings import settings
@@ -34,4 +34,6 @@ def start() -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     _aten.register(overrides)
     _ops.connect(chosen.type)
+    distributed.register()
+    _compile.register()
     _patches.apply()

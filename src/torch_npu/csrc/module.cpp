@@ -75,6 +75,10 @@ PYBIND11_MODULE(npu_core, module) {
     c10::impl::getDeviceGuardImpl(kNpu)->setDevice({kNpu, index});
   });
   module.def("in_backing_scope", [] { return BackingScope::device() >= 0; });
+  module.def("call_in_backing_scope", [](c10::DeviceIndex device, const py::function& function) {
+    const BackingScope scope(resolve_device(device));
+    return function();
+  });
   module.def("idle_host_bytes", &page_cache::idle_bytes);
 
   module.def("default_generator", &default_generator);

@@ -1,0 +1,3 @@
+"""Upstream's dtype constants."""
+
+__all__: list[str] = []

@@ -1,0 +1,5 @@
+"""`hccl`: collectives on npu tensors."""
+
+
+def register() -> None:
+    """Add the `hccl` backend to torch.distributed."""
