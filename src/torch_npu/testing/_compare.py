@@ -1,5 +1,6 @@
 """The comparisons behind `TestCase`. Each yields a description of every difference that counts."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Number
 from typing import Any
@@ -22,6 +23,8 @@ def differences(x: Any, y: Any, compare_numeric: Compare) -> Iterator[str]:
         else:
             yield f"{x!r} != {y!r}"
     elif isinstance(x, Mapping) and isinstance(y, Mapping) and x.keys() == y.keys():
+        if isinstance(x, OrderedDict) and isinstance(y, OrderedDict) and list(x) != list(y):
+            yield f"keys are in different orders: {list(x)} and {list(y)}"
         for key in x:
             yield from (
                 f"[{key!r}] {text}" for text in differences(x[key], y[key], compare_numeric)
@@ -35,7 +38,11 @@ def differences(x: Any, y: Any, compare_numeric: Compare) -> Iterator[str]:
         yield f"{x!r} != {y!r}"
 
 
-def beyond_absolute(x: Any, y: Any, tolerance: float, exact_dtype: bool) -> Iterator[str]:
+def beyond_absolute(
+    x: Any, y: Any, tolerance: float, exact_dtype: bool, allow_inf: bool
+) -> Iterator[str]:
+    if isinstance(x, Tensor) and isinstance(y, Tensor) and _kind(x) != _kind(y):
+        yield f"a {_kind(x)} tensor is not a {_kind(y)} one"
     a, b = _as_tensor(x, y), _as_tensor(y, x)
     if isinstance(x, Number | np.generic) or isinstance(y, Number | np.generic):
         a, b = a.squeeze(), b.squeeze()
@@ -44,8 +51,10 @@ def beyond_absolute(x: Any, y: Any, tolerance: float, exact_dtype: bool) -> Iter
     if a.shape != b.shape:
         yield f"shapes differ: {list(a.shape)} and {list(b.shape)}"
         return
-    if a.is_floating_point() and b.is_floating_point() and isinstance(y, Tensor):
-        b = b.to(a.dtype)
+    if a.dtype == torch.float32 and b.is_floating_point() and isinstance(y, Tensor):
+        b = b.float()
+    if not allow_inf and _wide(a).isinf().any():
+        yield "a value is infinite, and allow_inf is not set"
     error = _error(a, b)
     if (error > tolerance).any():
         yield f"values differ by up to {error.max().item():.4g}, and the tolerance is {tolerance}"
@@ -64,6 +73,9 @@ def beyond_relative(
     size = torch.maximum(_wide(a).abs(), _wide(b).abs()).nan_to_num(0, posinf=0)
     mismatches = min((error > tolerance).sum().item(), (error > tolerance * size).sum().item())
     allowed = 0 if a.dtype == torch.bool else a.numel() * tolerance
+    if a.dtype == torch.bfloat16:  # no value may be an outlier
+        close = torch.isclose(a, b, rtol=tolerance, atol=tolerance)
+        mismatches, allowed = (~close).sum().item(), 0
     if not torch.equal(_wide(a).isnan(), _wide(b).isnan()):
         yield "NaNs are in different places"
     elif mismatches > allowed:
@@ -73,15 +85,18 @@ def beyond_relative(
         )
 
 
+def _kind(tensor: Tensor) -> str:
+    return f"{tensor.dtype} {tensor.qscheme()}" if tensor.is_quantized else str(tensor.layout)
+
+
 def _is_sequence(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)
 
 
 def _as_tensor(value: Any, other: Any) -> Tensor:
     if isinstance(value, Tensor):
-        value = value.detach().cpu()
-        dense: Tensor = value.dequantize() if value.is_quantized else value.to_dense()
-        return dense
+        value = value.detach()
+        return (value.dequantize() if value.is_quantized else value.to_dense()).cpu()
     if isinstance(other, Tensor) and _is_sequence(value):
         like = other.dtype if other.is_floating_point() else None
         return torch.tensor(value, dtype=like, device="cpu")
