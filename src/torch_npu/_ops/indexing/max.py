@@ -33,7 +33,6 @@ def npu_max_backward(
     grad: Tensor, dim: int, indices: Tensor, sizes: list[int], keepdim: bool
 ) -> Tensor:
     """The gradient of `npu_max`: zeros of shape `sizes`, with `grad` at `indices` along `dim`."""
-    check_in_range("indices", indices, 0, sizes[dim] if sizes else 1)
     if sizes and not keepdim:
         grad, indices = grad.unsqueeze(dim), indices.unsqueeze(dim)
     return grad.new_zeros(sizes).scatter_(dim, indices.long(), grad)
@@ -59,6 +58,7 @@ def _(grad: Tensor, dim: int, indices: Tensor, sizes: list[int], keepdim: bool) 
         reduced[axis : axis + 1] = [1] if keepdim else []
     check_shape("grad", grad, reduced)
     check_shape("indices", indices, reduced)
+    check_in_range("indices", indices, 0, sizes[dim] if sizes else 1)
 
 
 @npu_max.gradient

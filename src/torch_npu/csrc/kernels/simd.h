@@ -105,6 +105,15 @@ inline void store(T* data, const Pack& pack, Count count) {
   }
 }
 
+// Asks for one pack ahead of its use. The address need not be valid: prefetches never fault.
+template <typename T>
+inline void prefetch(const T* data) {
+  constexpr int64_t kLine = 64;
+  for (int64_t byte = 0; byte < Pack::kSize * static_cast<int64_t>(sizeof(T)); byte += kLine) {
+    __builtin_prefetch(reinterpret_cast<const char*>(data) + byte, /*write=*/0, /*locality=*/2);
+  }
+}
+
 // Replaces the lanes past `count`, so that they cannot reach a reduction.
 template <typename Count>
 inline Pack pad(const Pack& pack, Count count, float filler = 0) {

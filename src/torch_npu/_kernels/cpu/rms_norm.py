@@ -1,0 +1,36 @@
+"""RMS norm, alone and after a residual addition."""
+
+from typing import Any
+
+from torch import Tensor
+
+from torch_npu._kernels.cpu import cpu_kernel, simd, vectorizable
+
+
+def _floats(tensor: Tensor) -> Tensor:
+    return tensor.float().contiguous()
+
+
+@cpu_kernel("npu_rms_norm", applies=lambda self: vectorizable(self))
+def rms_norm(self: Tensor, gamma: Tensor, epsilon: float) -> Any:
+    return simd("rms_norm", "rms_norm")(self.contiguous(), None, _floats(gamma), epsilon)[:2]
+
+
+@cpu_kernel("npu_add_rms_norm", applies=lambda x1: vectorizable(x1))
+def add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float) -> Any:
+    return simd("rms_norm", "rms_norm")(x1.contiguous(), x2.contiguous(), _floats(gamma), epsilon)
+
+
+@cpu_kernel("npu_rms_norm_backward", applies=lambda dy, self: vectorizable(self, dy))
+def rms_norm_backward(dy: Tensor, self: Tensor, gamma: Tensor, rstd: Tensor) -> Any:
+    backward = simd("rms_norm", "rms_norm_backward")
+    return backward(dy.contiguous(), None, self.contiguous(), _floats(gamma), _floats(rstd))
+
+
+@cpu_kernel("_add_rms_norm_backward", applies=lambda dy, dsum, self: vectorizable(self, dy, dsum))
+def add_rms_norm_backward(
+    dy: Tensor, dsum: Tensor, self: Tensor, gamma: Tensor, rstd: Tensor
+) -> Any:
+    return simd("rms_norm", "rms_norm_backward")(
+        dy.contiguous(), dsum.contiguous(), self.contiguous(), _floats(gamma), _floats(rstd)
+    )
