@@ -20,6 +20,8 @@ def main() -> None:
     """Run the `torch-npu` command."""
     global starts_device
     starts_device = False
-    from torch_npu.cli import cli
-
+    try:
+        from torch_npu.cli import cli
+    except ValueError as wrong_setting:
+        raise SystemExit(f"Error: {wrong_setting}") from None
     cli()

@@ -27,7 +27,7 @@ def entry_for(target: Target) -> Path:
 def find_library(entry: Path) -> Path | None:
     """The entry's library, if it is whole: loading a truncated one would kill the process."""
     for library in entry.glob("*.so"):
-        if library.stem == _checksum(library):
+        if library.is_file() and library.stem == _checksum(library):
             return library
     return None
 
@@ -53,6 +53,8 @@ def _build_once(target: Target, entry: Path) -> Path:
 
 
 def _build(target: Target, entry: Path) -> Path:
+    if entry.is_file():
+        entry.unlink()
     for leftover in (entry, *entry.parent.glob(f"{entry.name}.building-*")):
         shutil.rmtree(leftover, ignore_errors=True)
     print(f"torch_npu: compiling {target.name} (first use only)...", file=sys.stderr, flush=True)

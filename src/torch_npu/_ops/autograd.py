@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from torch_npu._ops.declaration import Arguments, Operator, call_by_name, parameters_of
@@ -15,6 +16,9 @@ def autograd_kernel(op: Operator) -> Callable[..., Any]:
     function = functools.cache(lambda: _function_for(op))
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
+        # Forward mode and torch.func see through the reference, and through nothing else.
+        if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+            return op(*args, **kwargs)
         if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args, **kwargs)):
             with torch._C._AutoDispatchBelowAutograd():
                 return op.overload(*args, **kwargs)

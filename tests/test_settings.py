@@ -1,0 +1,67 @@
+from pathlib import Path
+
+import pytest
+
+from torch_npu._backing import Backing
+from torch_npu._settings import Settings
+
+
+def test_defaults():
+    settings = Settings.parse({"TORCH_NPU_SOC": " "})
+    assert (settings.backing, settings.chip.name, settings.limits) == (None, "Ascend910B3", "error")
+
+
+@pytest.mark.parametrize("text", ["Ascend910A", "ASCEND910A", " ascend910a\r\n", "910a"])
+def test_chip_names_as_people_type_them(text):
+    assert Settings.parse({"TORCH_NPU_SOC": text}).chip.soc_version == 102
+
+
+def test_other_settings_as_people_type_them():
+    typed = {"TORCH_NPU_BACKING": "CUDA ", "TORCH_NPU_LIMITS": "Warn", "TUNE_BANK_PATH": "~/bank\n"}
+    settings = Settings.parse(typed)
+    assert (settings.backing, settings.limits) == ("cuda", "warn")
+    assert settings.tune_bank == Path.home() / "bank"
+
+
+@pytest.mark.parametrize(("text", "count"), [("3", 1), (" 0, 1,5 \r", 3), ("0,1,", 2), ("", 0)])
+def test_visible_devices(text, count):
+    assert Settings.parse({"ASCEND_RT_VISIBLE_DEVICES": text}).visible_devices == count
+
+
+@pytest.mark.parametrize(
+    ("variable", "text"),
+    [
+        ("TORCH_NPU_BACKING", "gpu"),
+        ("TORCH_NPU_SOC", "Ascend910"),
+        ("TORCH_NPU_LIMITS", "1"),
+        ("LOCAL_WORLD_SIZE", "two"),
+        ("ASCEND_RT_VISIBLE_DEVICES", "0-3"),
+        ("ASCEND_RT_VISIBLE_DEVICES", "0,00"),
+        ("ASCEND_RT_VISIBLE_DEVICES", ",".join(map(str, range(17)))),
+    ],
+)
+def test_a_wrong_value_names_the_variable_and_the_value(variable, text):
+    with pytest.raises(ValueError, match=f"{variable}='{text}'"):
+        Settings.parse({variable: text})
+
+
+@pytest.mark.parametrize(
+    ("variables", "gpus", "expected"),
+    [
+        ({}, 0, Backing("cpu", 1, 1)),
+        ({}, 2, Backing("off", off_unasked=True)),
+        ({"TORCH_NPU_BACKING": "off"}, 2, Backing("off")),
+        ({"TORCH_NPU_BACKING": "cpu"}, 2, Backing("cpu", 1, 1)),
+        ({"TORCH_NPU_BACKING": "cuda"}, 2, Backing("cuda", 2, 2)),
+        ({"TORCH_NPU_BACKING": "cuda", "LOCAL_WORLD_SIZE": "4"}, 2, Backing("cuda", 2, 4)),
+        ({"LOCAL_WORLD_SIZE": "4"}, 0, Backing("cpu", 1, 4)),
+        ({"LOCAL_WORLD_SIZE": "4", "ASCEND_RT_VISIBLE_DEVICES": "6,7"}, 0, Backing("cpu", 1, 2)),
+    ],
+)
+def test_choice_of_backing(variables, gpus, expected):
+    assert Backing.choose(Settings.parse(variables), gpus) == expected
+
+
+def test_cuda_without_a_gpu_says_so():
+    with pytest.raises(RuntimeError, match="sees no NVIDIA GPU"):
+        Backing.choose(Settings.parse({"TORCH_NPU_BACKING": "cuda"}), gpus=0)

@@ -1,0 +1,55 @@
+"""What importing does, each case in a process of its own."""
+
+from tests.support import run_python
+
+
+def test_importing_torch_starts_the_device_and_nothing_heavy():
+    run_python("""
+        import sys, torch
+        assert torch.ones(2).npu().sum().item() == 2
+        assert not {"torch._dynamo", "torch._inductor", "sympy", "triton"} & set(sys.modules)
+    """)
+
+
+def test_importing_torch_npu_first():
+    done = run_python("import torch_npu, torch; assert torch.npu is torch_npu.npu")
+    assert done.stderr == ""
+
+
+def test_a_failure_is_a_warning_for_torch_and_an_error_for_torch_npu():
+    code = (
+        "import torch; print(torch.ones(2).sum().item(), hasattr(torch, 'npu')); import torch_npu"
+    )
+    done = run_python(code, check=False, TORCH_NPU_SOC="H100")
+    assert done.stdout == "2.0 False\n"
+    assert "UserWarning: torch_npu could not start" in done.stderr
+    assert done.stderr.splitlines()[-1].startswith("ValueError: TORCH_NPU_SOC='H100'")
+
+
+def test_a_gpu_is_never_taken_over_unasked():
+    code = """
+        import torch
+        torch.cuda.device_count = lambda: 1
+        import torch_npu
+        assert not hasattr(torch, "npu") and not hasattr(torch.Tensor, "npu")
+        assert torch._C._get_privateuse1_backend_name() == "privateuseone"
+        assert not torch_npu.npu.is_available()
+    """
+    done = run_python(code, TORCH_NPU_BACKING=None, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
+    assert done.stderr.count("Set TORCH_NPU_BACKING=cuda or cpu") == 1
+
+
+def test_no_visible_devices_leaves_the_cpu_working():
+    code = """
+        import torch
+        assert not torch.npu.is_available()
+        torch.manual_seed(0)
+        x = torch.ones(2, requires_grad=True)
+        x.square().sum().backward()
+        torch.optim.Adam([x]).step()
+        print("trained")
+        x.npu()
+    """
+    done = run_python(code, check=False, ASCEND_RT_VISIBLE_DEVICES="")
+    assert done.stdout == "trained\n"
+    assert "this process has 0 npu device(s)" in done.stderr
