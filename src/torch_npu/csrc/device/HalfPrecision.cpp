@@ -37,6 +37,7 @@ HalfRoute::HalfRoute(const c10::OperatorName& name) {
       {"aten::addbmm", Kind::kProduct},
       {"aten::addbmm_", Kind::kProduct},
       {"aten::convolution", Kind::kConvolution},
+      {"aten::_convolution", Kind::kConvolution}, // what a traced model calls
       {"aten::convolution_backward", Kind::kConvolution},
       {"aten::_scaled_dot_product_flash_attention_for_cpu", Kind::kAttention},
       {"aten::_scaled_dot_product_flash_attention_for_cpu_backward", Kind::kAttention},
@@ -48,11 +49,12 @@ HalfRoute::HalfRoute(const c10::OperatorName& name) {
   }
 }
 
-bool HalfRoute::try_in_float(const c10::OperatorHandle& op, torch::jit::Stack& stack) const {
+bool HalfRoute::try_in_float(const c10::OperatorHandle& op, torch::jit::Stack& stack, bool always)
+    const {
   const auto& schema = op.schema().arguments();
   const size_t first = stack.size() - schema.size();
   const at::ScalarType dtype = stack[first].toTensor().scalar_type();
-  if (!is_slow(dtype)) {
+  if (!always && !is_slow(dtype)) {
     return false;
   }
 
@@ -76,7 +78,8 @@ bool HalfRoute::try_in_float(const c10::OperatorHandle& op, torch::jit::Stack& s
       inputs.push_back(&tensor);
     }
   }
-  if (kind_ == Kind::kProduct && !product_is_faster_in_float(*inputs.end()[-2], *inputs.back())) {
+  if (!always && kind_ == Kind::kProduct &&
+      !product_is_faster_in_float(*inputs.end()[-2], *inputs.back())) {
     return false;
   }
 

@@ -12,13 +12,18 @@ class HalfRoute {
 
   // Runs the CPU operator in float32 and returns true, if that is faster for these arguments.
   bool run_in_float(const c10::OperatorHandle& op, torch::jit::Stack& stack) const {
-    return kind_ != Kind::kNone && try_in_float(op, stack);
+    return kind_ != Kind::kNone && try_in_float(op, stack, /*always=*/false);
+  }
+
+  // The same, where the tuner has measured it. `op` may be another kernel with the same schema.
+  bool always_run_in_float(const c10::OperatorHandle& op, torch::jit::Stack& stack) const {
+    return kind_ != Kind::kNone && try_in_float(op, stack, /*always=*/true);
   }
 
  private:
   enum class Kind { kNone, kProduct, kConvolution, kAttention };
 
-  bool try_in_float(const c10::OperatorHandle& op, torch::jit::Stack& stack) const;
+  bool try_in_float(const c10::OperatorHandle& op, torch::jit::Stack& stack, bool always) const;
 
   Kind kind_ = Kind::kNone;
 };
