@@ -1,0 +1,1 @@
+"""Attention. Each operator describes its call as one `Attention`, which `_core` computes."""

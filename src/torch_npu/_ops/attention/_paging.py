@@ -1,0 +1,39 @@
+"""Reads keys and values from a cache that is stored in blocks."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torch_npu._ops.checks import INDICES, check_dtype, check_in_range, check_rank, fail
+
+
+def blocks_in_use(block_table: Tensor, lengths: Sequence[int], cache: Tensor) -> Tensor:
+    """The checked table, cut to the longest sequence, with block 0 in place of unused entries.
+
+    Callers leave anything in the entries past a sequence's end, most often -1.
+    """
+    check_dtype("block_table", block_table, INDICES)
+    check_rank("block_table", block_table, 2)
+    block_count, block_size = cache.shape[:2]
+    if block_count == 0 or block_size == 0:
+        fail(f"the cache must have room for a token, but got shape {list(cache.shape)}")
+    counts = [-(-length // block_size) for length in lengths]
+    most = max(counts, default=0)
+    if block_table.shape[0] < len(counts) or block_table.shape[1] < most:
+        fail(
+            f"block_table must list {most} blocks of {block_size} tokens for each of "
+            f"{len(counts)} sequences, but got shape {list(block_table.shape)}"
+        )
+    table = block_table[: len(counts), :most]
+    if min(counts, default=0) < most:
+        used = torch.arange(most) < torch.tensor(counts).unsqueeze(-1)
+        table = table * used.to(table.device, non_blocking=True)
+    check_in_range("block_table", table, 0, block_count)
+    return table
+
+
+def gather_pages(cache: Tensor, block_table: Tensor, sequences: Tensor, tokens: Tensor) -> Tensor:
+    """The entries of `cache`, [blocks, block size, ...], for those tokens of those sequences."""
+    block_size = cache.shape[1]
+    return cache[block_table[sequences, tokens // block_size].long(), tokens % block_size]
