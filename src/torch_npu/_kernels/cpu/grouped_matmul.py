@@ -1,0 +1,81 @@
+"""Grouped products of float matrices, with the results joined."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torch_npu._backing import has_matrix_units
+from torch_npu._kernels.cpu import cpu_kernel, simd, vectorizable
+
+_BY_DEPTH = 2
+#: How the dispatcher hands a `torch.dtype` to an `int` argument.
+_DTYPE_NUMBERS = {torch.float16: 5, torch.float32: 6, torch.bfloat16: 15}
+
+
+def _applies(
+    x: Sequence[Tensor],
+    weight: Sequence[Tensor],
+    bias: Sequence[Tensor] | None,
+    group_list: Tensor | Sequence[int] | None,
+    split_item: int | None,
+    group_type: int | None,
+    group_list_type: int | None,
+    output_dtype: int | torch.dtype | None,
+) -> bool:
+    return (
+        len(x) == 1
+        and vectorizable(*x, *weight)
+        and (len(weight) == 1 or group_type != _BY_DEPTH)
+        and all(term.is_floating_point() for term in bias or ())
+        and group_list is not None
+        and len(group_list) > 0
+        and group_list_type != 2
+        and split_item in (2, 3)
+        and output_dtype in (None, x[0].dtype, _DTYPE_NUMBERS[x[0].dtype])
+    )
+
+
+@cpu_kernel("npu_grouped_matmul", "npu_grouped_matmul.List", applies=_applies)
+def grouped_matmul(
+    x: Sequence[Tensor],
+    weight: Sequence[Tensor],
+    bias: Sequence[Tensor] | None,
+    group_list: Tensor | Sequence[int],
+    split_item: int | None,
+    group_type: int | None,
+    group_list_type: int | None,
+    output_dtype: int | torch.dtype | None,
+) -> list[Tensor]:
+    counts = group_list.tolist() if isinstance(group_list, Tensor) else group_list
+    ends = list(itertools.accumulate(counts) if group_list_type else counts)
+    left, rights = _dense(x[0]), [_dense(matrix) for matrix in weight]
+    if left.dtype != torch.float32 and not bias and has_matrix_units(left.dtype):
+        return [_on_matrix_units(left, rights, ends, group_type == _BY_DEPTH)]
+    if group_type == _BY_DEPTH:
+        return [simd("grouped_matmul", "multiply_depth_groups")(left, rights[0], ends)]
+    biases = torch.cat([term.flatten() for term in bias]).float() if bias else None
+    return [simd("grouped_matmul", "multiply_row_groups")(left, rights, biases, ends)]
+
+
+def _dense(matrix: Tensor) -> Tensor:
+    return (
+        matrix if 1 in matrix.stride()[-2:] else matrix.clone(memory_format=torch.contiguous_format)
+    )
+
+
+def _on_matrix_units(x: Tensor, weights: list[Tensor], ends: list[int], by_depth: bool) -> Tensor:
+    """Only PyTorch's own products reach AMX and its like."""
+    runs = [slice(*bounds) for bounds in itertools.pairwise([0, *ends])]
+    width = weights[0].shape[-1]
+    if by_depth:
+        result = x.new_empty(len(runs), len(x), width)
+        for run, part in zip(runs, result, strict=True):
+            torch.mm(x[:, run], weights[0][run], out=part)
+        return result
+    result = x.new_empty(len(x), width)
+    for run, matrix in zip(runs, weights[0] if weights[0].dim() == 3 else weights, strict=True):
+        torch.mm(x[run], matrix, out=result[run])
+    result[ends[-1] :] = 0
+    return result

@@ -1,0 +1,326 @@
+"""Expanding tokens into rows that are sorted by expert, for inference, and merging them again."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torch_npu._ops.checks import (
+    INDICES,
+    check_choice,
+    check_dtype,
+    check_float,
+    check_in_range,
+    check_rank,
+    check_shape,
+    check_values,
+    fail,
+)
+from torch_npu._ops.declaration import operator
+from torch_npu._ops.moe._routing import (
+    combine,
+    group_ends,
+    invert,
+    numbers,
+    sizes_of,
+    sort_by_expert,
+    take,
+    top_k,
+)
+from torch_npu._ops.moe._row_quantization import check_quantization, quantize_rows
+from torch_npu._ops.numerics import widen
+from torch_npu._ops.samples import Make, Sample
+
+_RUNNING_TOTALS, _COUNTS, _PAIRS = 0, 1, 2
+
+
+@operator(
+    "npu_moe_init_routing_v2(Tensor x, Tensor expert_idx, *, Tensor? scale=None, "
+    "Tensor? offset=None, int active_num=-1, int expert_capacity=-1, int expert_num=-1, "
+    "int drop_pad_mode=0, int expert_tokens_num_type=0, bool expert_tokens_num_flag=False, "
+    "int quant_mode=-1, int[2] active_expert_range=[], int row_idx_type=0, int? x_dtype=None) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
+    evidence="upstream test",
+    hints=["expert_tokens_num_flag", "x_dtype"],
+)
+def npu_moe_init_routing_v2(
+    x: Tensor,
+    expert_idx: Tensor,
+    scale: Tensor | None,
+    offset: Tensor | None,
+    active_num: int,
+    expert_capacity: int,
+    expert_num: int,
+    drop_pad_mode: int,
+    expert_tokens_num_type: int,
+    quant_mode: int,
+    active_expert_range: Sequence[int],
+    row_idx_type: int,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Copy each token once for each of its experts, sort the copies by expert, and quantize them.
+
+    `x` is [T, H] and `expert_idx` is [T, K]. Choices of -1 or outside `active_expert_range` are
+    dropped. The results are:
+
+    - The rows: T * K of them, or `active_num` if that is positive and less. Unused rows are zero.
+      With `drop_pad_mode=1` they are [expert_num, expert_capacity, H], and the excess is dropped.
+    - For each choice t * K + k its row, or -1. With `row_idx_type=1`, for each row its choice.
+    - The active experts' running totals, their counts (`expert_tokens_num_type=1`), or
+      (expert, count) pairs of those that have tokens (2).
+    - The rows' scales.
+
+    `quant_mode` is -1 for none, and `scale` is then a value for each token that moves with it.
+    0 gives int8 x * scale + offset. 1, 8 and 13 give int8, HiFloat8 and int4 with a scale for each
+    row, after multiplying by `scale` [experts or 1, H]. 6 casts to HiFloat8, and 7 multiplies by
+    `scale` first. 2, 3 and 9 give MX E5M2, E4M3 and E2M1, and 16 and 17 are 2 and 3 with a floor
+    under the peak. 4, 5, 11, 12, 14 and 15 give float8 with a float32 scale for each 128 values.
+    """
+    first, end = active_expert_range or (0, expert_num)
+    experts = expert_idx.flatten().long()
+    experts = experts.masked_fill(experts < first, torch.iinfo(torch.int32).max)
+    order = sort_by_expert(experts)
+    ends = group_ends(experts[order], first, end)
+    counts, rows, kept = sizes_of(ends), invert(order), experts < end
+
+    if drop_pad_mode:
+        places, starts = numbers(expert_capacity, x), ends - counts
+        is_used = (places < counts[:, None]).flatten()
+        sources = take(order, (starts[:, None] + places).flatten())
+        place = rows - take(starts, experts)
+        rows, kept = experts * expert_capacity + place, kept & (place < expert_capacity)
+    else:
+        sources = order[:active_num] if active_num > 0 else order
+        is_used = kept[sources]
+    tokens = torch.where(is_used, sources // torch.sym_max(expert_idx.shape[1], 1), -1)
+
+    if quant_mode == -1:
+        expanded = take(x, tokens)
+        scales = torch.zeros_like(tokens).float() if scale is None else take(scale, tokens)
+        scales = scales.view(torch.uint8) if scales.element_size() == 1 else scales
+    else:
+        row_experts = take(experts, sources) - first
+        expanded, scales = quantize_rows(take(x, tokens), row_experts, quant_mode, scale, offset)
+        if quant_mode == 0:
+            expanded = expanded.masked_fill(~is_used[:, None], 0)
+    if drop_pad_mode:
+        expanded = expanded.unflatten(0, (expert_num, expert_capacity))
+
+    row_idx = order if row_idx_type else rows.masked_fill(~kept, -1)
+    if expert_tokens_num_type == _PAIRS:
+        return expanded, row_idx.int(), _pairs(counts, first, expert_num), scales
+    return expanded, row_idx.int(), counts if expert_tokens_num_type else ends, scales
+
+
+def _pairs(counts: Tensor, first: int, length: int) -> Tensor:
+    busy_first = top_k(counts > 0, counts.shape[0])
+    pairs = torch.stack([busy_first + first, counts[busy_first]], 1)
+    return F.pad(pairs * (pairs[:, 1:] > 0), (0, 0, 0, length - counts.shape[0]))
+
+
+def _check_choices(x: Tensor, expert_idx: Tensor) -> None:
+    check_rank("x", x, 2)
+    check_rank("expert_idx", expert_idx, 2)
+    check_dtype("expert_idx", expert_idx, INDICES)
+    check_shape("expert_idx", expert_idx, [x.shape[0], expert_idx.shape[1]])
+
+
+@npu_moe_init_routing_v2.check
+def _(
+    x: Tensor,
+    expert_idx: Tensor,
+    scale: Tensor | None,
+    offset: Tensor | None,
+    expert_capacity: int,
+    expert_num: int,
+    drop_pad_mode: int,
+    expert_tokens_num_type: int,
+    quant_mode: int,
+    active_expert_range: Sequence[int],
+    row_idx_type: int,
+    x_dtype: int | None,
+) -> None:
+    _check_choices(x, expert_idx)
+    check_choice("drop_pad_mode", drop_pad_mode, (0, 1))
+    check_choice("row_idx_type", row_idx_type, (0, 1))
+    check_choice(
+        "expert_tokens_num_type", expert_tokens_num_type, (_RUNNING_TOTALS, _COUNTS, _PAIRS)
+    )
+    if expert_num <= 0 and (not active_expert_range or expert_tokens_num_type == _PAIRS):
+        fail(f"expert_num must be the number of experts, but got {expert_num}")
+    limit = expert_num if expert_num > 0 else torch.iinfo(torch.int32).max
+    bounds = list(active_expert_range or (0, expert_num))
+    if len(bounds) != 2 or not 0 <= bounds[0] < bounds[1] <= limit:
+        fail(f"active_expert_range must be [first, end] within [0, {limit}], but got {bounds}")
+    if drop_pad_mode and (bounds != [0, expert_num] or expert_capacity < 1 or row_idx_type):
+        fail("drop_pad_mode=1 needs all experts active, an expert_capacity, and row_idx_type=0")
+    check_quantization(x, x_dtype, bounds[1] - bounds[0], quant_mode, scale, offset)
+    check_in_range("expert_idx", expert_idx, -1, limit)
+
+
+@npu_moe_init_routing_v2.samples
+def _(make: Make) -> Iterator[Sample]:
+    def sample(**options: object) -> Sample:
+        return Sample(make(5, 40), make.integers(5, 2, high=4), expert_num=4, **options)
+
+    def floats(*shape: int) -> Tensor:
+        return make(*shape, dtype=torch.float32)
+
+    yield sample(scale=floats(5), active_expert_range=[1, 3], expert_tokens_num_type=2)
+    yield sample(active_num=7, row_idx_type=1, quant_mode=1, scale=floats(4, 40))
+    yield sample(
+        drop_pad_mode=1, expert_capacity=2, quant_mode=0, scale=floats(1), offset=floats(1)
+    )
+    for quant_mode in (3, 8, 9, 12, 13):
+        yield sample(quant_mode=quant_mode)
+    yield Sample(make(0, 8), make.integers(0, 2, high=4), expert_num=4, quant_mode=1)
+
+
+@operator(
+    "npu_moe_init_routing(Tensor x, Tensor row_idx, Tensor expert_idx, int active_num) "
+    "-> (Tensor, Tensor, Tensor)",
+    evidence="upstream test",
+)
+def npu_moe_init_routing(
+    x: Tensor, row_idx: Tensor, expert_idx: Tensor, active_num: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Sort copies of the tokens by expert. Return them, each choice's row, and the sorted ids.
+
+    `row_idx` [T, K] numbers the choices, and choice n belongs to token n % T. Only the first
+    active_num * K rows are returned.
+    """
+    order = sort_by_expert(expert_idx)
+    choices = row_idx.flatten()[order].long()
+    tokens = choices[: active_num * expert_idx.shape[1]] % torch.sym_max(x.shape[0], 1)
+    return x[tokens], invert(choices).int(), expert_idx.flatten()[order]
+
+
+@npu_moe_init_routing.check
+def _(x: Tensor, row_idx: Tensor, expert_idx: Tensor, active_num: int) -> None:
+    _check_choices(x, expert_idx)
+    check_dtype("row_idx", row_idx, INDICES)
+    check_shape("row_idx", row_idx, expert_idx.shape)
+    if active_num < 0:
+        fail(f"active_num must not be negative, but got {active_num}")
+    check_in_range("row_idx", row_idx, 0, row_idx.numel())
+    check_values(expert_idx >= 0, "expert_idx must not hold negative expert ids")
+
+
+@npu_moe_init_routing.samples
+def _(make: Make) -> Iterator[Sample]:
+    for active_num in (5, 3):
+        row_idx = make.permutation(10).reshape(5, 2)
+        yield Sample(make(5, 7), row_idx, make.integers(5, 2, high=4), active_num)
+
+
+@operator(
+    "npu_moe_compute_expert_tokens(Tensor sorted_expert_for_source_row, int num_expert) -> Tensor",
+    evidence="upstream test",
+)
+def npu_moe_compute_expert_tokens(sorted_expert_for_source_row: Tensor, num_expert: int) -> Tensor:
+    """For each expert, count the sorted ids that are at most its own.
+
+    The id `num_expert`, which marks a finished token, belongs to no expert.
+    """
+    experts = sorted_expert_for_source_row
+    return group_ends(experts, 0, num_expert).to(experts.dtype)
+
+
+@npu_moe_compute_expert_tokens.check
+def _(sorted_expert_for_source_row: Tensor, num_expert: int) -> None:
+    name, experts = "sorted_expert_for_source_row", sorted_expert_for_source_row
+    check_rank(name, experts, 1)
+    check_dtype(name, experts, INDICES)
+    if num_expert < 1:
+        fail(f"num_expert must be positive, but got {num_expert}")
+    check_in_range(name, experts, 0, num_expert + 1)
+    check_values(experts[1:] >= experts[:-1], f"{name} must be sorted")
+
+
+@npu_moe_compute_expert_tokens.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(make.exactly([0, 0, 2, 3, 3, 4]), 4)
+
+
+@operator(
+    "npu_moe_finalize_routing(Tensor expanded_permuted_rows, Tensor? skip1, Tensor? skip2, "
+    "Tensor? bias, Tensor? scales, Tensor expanded_src_to_dst_row, Tensor? export_for_source_row, "
+    "int? drop_pad_mode=0, int? k=1) -> Tensor",
+    evidence="upstream test",
+)
+def npu_moe_finalize_routing(
+    expanded_permuted_rows: Tensor,
+    skip1: Tensor | None,
+    skip2: Tensor | None,
+    bias: Tensor | None,
+    scales: Tensor | None,
+    expanded_src_to_dst_row: Tensor,
+    export_for_source_row: Tensor | None,
+    drop_pad_mode: int | None,
+    k: int | None,
+) -> Tensor:
+    """Merge the experts' rows: skip1 + skip2 + the sum of scales * (row + bias[expert]).
+
+    The row of token t's choice j is expanded_src_to_dst_row[j * T + t], or [t * K + j] for
+    `drop_pad_mode` 2 and 3. A row of -1 counts as zero. `export_for_source_row` [T, K] holds the
+    experts. K comes from `scales`, or else from `k`.
+    """
+    shape = _tokens_and_choices(expanded_src_to_dst_row, scales, k)
+    if drop_pad_mode in (2, 3):
+        rows = expanded_src_to_dst_row.reshape(shape)
+    else:
+        rows = expanded_src_to_dst_row.reshape(shape[::-1]).T
+    merged = combine(expanded_permuted_rows.flatten(0, -2), rows, scales)
+    if bias is not None and export_for_source_row is not None:
+        merged = merged + combine(bias, export_for_source_row, scales)
+    for skip in (skip1, skip2):
+        merged = merged if skip is None else merged + widen(skip)
+    return merged.to(expanded_permuted_rows.dtype)
+
+
+def _tokens_and_choices(rows: Tensor, scales: Tensor | None, k: int | None) -> tuple[int, ...]:
+    return (rows.numel() // (k or 1), k or 1) if scales is None else tuple(scales.shape)
+
+
+@npu_moe_finalize_routing.check
+def _(
+    expanded_permuted_rows: Tensor,
+    skip1: Tensor | None,
+    skip2: Tensor | None,
+    bias: Tensor | None,
+    scales: Tensor | None,
+    expanded_src_to_dst_row: Tensor,
+    export_for_source_row: Tensor | None,
+    drop_pad_mode: int | None,
+    k: int | None,
+) -> None:
+    values, rows, experts = expanded_permuted_rows, expanded_src_to_dst_row, export_for_source_row
+    check_float(expanded_permuted_rows=values, skip1=skip1, skip2=skip2, bias=bias, scales=scales)
+    check_rank("expanded_permuted_rows", values, 2, 3)
+    check_choice("drop_pad_mode", drop_pad_mode or 0, range(4))
+    if scales is not None:
+        check_rank("scales", scales, 2)
+    if k is not None and k < 0:
+        fail(f"k must not be negative, but got {k}")
+    (tokens, choices), width = _tokens_and_choices(rows, scales, k), values.shape[-1]
+    for name, skip in (("skip1", skip1), ("skip2", skip2)):
+        if skip is not None:
+            check_shape(name, skip, [tokens, width])
+    check_dtype("expanded_src_to_dst_row", rows, INDICES)
+    check_shape("expanded_src_to_dst_row", rows, [tokens * choices])
+    check_in_range("expanded_src_to_dst_row", rows, -1, values.flatten(0, -2).shape[0])
+    if bias is not None:
+        if experts is None:
+            fail("bias needs export_for_source_row")
+        check_shape("bias", bias, [*bias.shape[:1], width])
+        check_dtype("export_for_source_row", experts, INDICES)
+        check_shape("export_for_source_row", experts, [tokens, choices])
+        check_in_range("export_for_source_row", experts, 0, bias.shape[0])
+
+
+@npu_moe_finalize_routing.samples
+def _(make: Make) -> Iterator[Sample]:
+    skips, experts = (make(5, 7), make(5, 7)), make.integers(5, 2, high=4)
+    yield Sample(make(10, 7), *skips, make(4, 7), make(5, 2), make.permutation(10), experts)
+    rows = make.integers(10, low=-1, high=12)
+    yield Sample(make(4, 3, 7), None, None, None, None, rows, None, drop_pad_mode=3, k=2)

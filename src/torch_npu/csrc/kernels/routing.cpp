@@ -1,0 +1,135 @@
+// Moving tokens to their experts and back. All tensors are contiguous, and indices are int32 and
+// not negative. `rows[token * k + j]` is the row of a token's j-th choice; a choice whose row lies
+// past the end was dropped.
+#include <cstring>
+#include <optional>
+#include <vector>
+
+#include "simd.h"
+
+namespace npu::simd {
+namespace {
+
+// Reading each token once and writing its k rows beats gathering, which reads it k times.
+Tensor scatter_tokens(const Tensor& tokens, const Tensor& rows, int64_t row_count) {
+  const int64_t k = rows.size(1), bytes = tokens.size(1) * tokens.element_size();
+  Tensor output = tokens.new_empty({row_count, tokens.size(1)});
+  const auto* source = static_cast<const char*>(tokens.const_data_ptr());
+  auto* target = static_cast<char*>(output.mutable_data_ptr());
+  const int32_t* row_of = rows.const_data_ptr<int32_t>();
+  parallel_rows(rows.numel(), tokens.size(1), [=](int64_t begin, int64_t end) {
+    for (int64_t slot = begin; slot < end; ++slot) {
+      if (row_of[slot] < row_count) {
+        std::memcpy(target + row_of[slot] * bytes, source + slot / k * bytes, bytes);
+      }
+    }
+  });
+  return output;
+}
+
+float weight_of(const float* weights, int64_t slot) {
+  return weights ? weights[slot] : 1.f;
+}
+
+const float* data_or_null(const std::optional<Tensor>& weights) {
+  return weights ? weights->const_data_ptr<float>() : nullptr;
+}
+
+Tensor combine_rows(const Tensor& values, const Tensor& rows, const std::optional<Tensor>& weights) {
+  const int64_t k = rows.size(1), row_count = values.size(0), width = values.size(1);
+  Tensor output = values.new_empty({rows.size(0), width});
+  const int32_t* row_of = rows.const_data_ptr<int32_t>();
+  const float* w = data_or_null(weights);
+  dispatch(values, [&]<typename T>() {
+    const T* x = values.const_data_ptr<T>();
+    T* y = output.mutable_data_ptr<T>();
+    parallel_segments(rows.size(0), width, [=](int64_t token, int64_t begin, int64_t end) {
+      for_packs(begin, end, [=](int64_t i, auto count) {
+        Pack total;
+        for (int64_t slot = token * k; slot < (token + 1) * k; ++slot) {
+          if (row_of[slot] < row_count) {
+            total = fmadd(load(x + row_of[slot] * width + i, count), weight_of(w, slot), total);
+          }
+        }
+        store(y + token * width + i, total, count);
+      });
+    });
+  });
+  return output;
+}
+
+// The slots that read each row, as linked lists. A permutation has one for each row, but callers
+// also point dropped slots at a row that is in use, and give them no weight.
+struct Readers {
+  std::vector<int64_t> first, next;
+
+  Readers(const int32_t* row_of, int64_t slots, int64_t row_count)
+      : first(row_count, -1), next(slots, -1) {
+    for (int64_t slot = slots - 1; slot >= 0; --slot) {
+      if (row_of[slot] < row_count) {
+        next[slot] = std::exchange(first[row_of[slot]], slot);
+      }
+    }
+  }
+};
+
+std::tuple<Tensor, Tensor> combine_rows_backward(
+    const Tensor& grad,
+    const Tensor& values,
+    const Tensor& rows,
+    const std::optional<Tensor>& weights) {
+  const int64_t k = rows.size(1), row_count = values.size(0), width = values.size(1);
+  Tensor grad_values = values.new_empty(values.sizes());
+  Tensor grad_weights = values.new_zeros(rows.sizes(), at::kFloat);
+  const int32_t* row_of = rows.const_data_ptr<int32_t>();
+  const Readers readers(row_of, rows.numel(), row_count);
+  const float* w = data_or_null(weights);
+  float* dw = grad_weights.mutable_data_ptr<float>();
+  dispatch(values, [&]<typename T>() {
+    const T* dy = grad.const_data_ptr<T>();
+    const T* x = values.const_data_ptr<T>();
+    T* dx = grad_values.mutable_data_ptr<T>();
+    // In order of slot, so that a token's gradient stays in the cache for all its rows.
+    parallel_rows(rows.numel(), width, [&](int64_t begin, int64_t end) {
+      for (int64_t slot = begin; slot < end; ++slot) {
+        const int64_t row = row_of[slot];
+        if (row >= row_count) {
+          continue;
+        }
+        const T* upstream = dy + slot / k * width;
+        const float weight = weight_of(w, slot);
+        if (w) {
+          dw[slot] = sum_packs(width, [=](int64_t i, auto count) {
+            return load(upstream + i, count) * load(x + row * width + i, count);
+          });
+        }
+        if (readers.first[row] == slot) {
+          const int64_t* next = readers.next.data();
+          for_packs(0, width, [=](int64_t i, auto count) {
+            Pack total = load(upstream + i, count) * weight;
+            for (int64_t other = next[slot]; other >= 0; other = next[other]) {
+              total = fmadd(load(dy + other / k * width + i, count), weight_of(w, other), total);
+            }
+            store(dx + row * width + i, total, count);
+          });
+        }
+      }
+    });
+    for (int64_t row = 0; row < row_count; ++row) {
+      if (readers.first[row] < 0) {
+        std::fill_n(dx + row * width, width, T(0));
+      }
+    }
+  });
+  return {grad_values, grad_weights};
+}
+
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(npu_cpu, library) {
+  library.def("scatter_tokens", &scatter_tokens);
+  library.def("combine_rows", &combine_rows);
+  library.def("combine_rows_backward", &combine_rows_backward);
+}
+
+} // namespace npu::simd
