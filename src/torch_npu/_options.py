@@ -9,6 +9,9 @@ from torch_npu._settings import settings
 class Options:
     jit_compile: bool
     allow_internal_format: bool
+    sync_debug_mode: int = 0
+    #: What steers only a chip's own software, under upstream's names. Kept to be read back.
+    stored: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 _first_generation = settings().chip.is_first_generation

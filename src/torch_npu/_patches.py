@@ -1,10 +1,21 @@
 """Every change that torch_npu makes to torch beyond registering a device, each with its reason."""
 
+import functools
+import os
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
+from torch.utils.dlpack import DLDeviceType
 
+from torch_npu import _formats, _limits
+from torch_npu._aten import autocast
 from torch_npu._backing import backing
+from torch_npu._native import core
+from torch_npu._observers import set_observer
+from torch_npu.multiprocessing import reductions
+from torch_npu.utils import storage
 
 
 def apply() -> None:
@@ -12,7 +23,33 @@ def apply() -> None:
         # Autograd would give each npu a thread, and with it a second OpenMP pool that fights the
         # first for the same cores. The setting is per thread: other threads stay as they were.
         torch.autograd.set_multithreading_enabled(False)
+    autocast.register()
+    core().register_formats(_formats.describe, _formats.restore)
+    os.register_at_fork(after_in_child=_after_fork)
+
     torch.Tensor.npu = _tensor_npu  # type: ignore[attr-defined]
+    _wrap(torch.Tensor, "__dlpack_device__", _dlpack_device)
+    _wrap(torch.UntypedStorage, "clone", _clone_storage)
+
+    # Upstream's older checkpoints, under weights_only=True too.
+    torch.serialization.add_safe_globals([storage._rebuild_npu_tensor])
+    _wrap(torch.serialization, "_get_restore_location", _note_map_location)
+
+    # PyTorch can send only CPU and CUDA tensors to another process, and has no hook for others.
+    torch.multiprocessing.reductions.reduce_tensor = reductions.reduce_tensor
+    for tensor_type in (torch.Tensor, torch.nn.Parameter):
+        ForkingPickler.register(tensor_type, reductions.reduce_tensor)
+
+
+def _wrap(owner: object, name: str, patch: Callable[..., Any]) -> None:
+    """Replace a function with `patch`, which gets the original as its first argument."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        return patch(original, *args, **kwargs)
+
+    setattr(owner, name, patched)
 
 
 def _tensor_npu(
@@ -25,3 +62,38 @@ def _tensor_npu(
     if torch.device(device).type != "npu":
         raise RuntimeError(f"Invalid device, must be an npu device, but got {device}")
     return self.to(device, non_blocking=non_blocking, **options)
+
+
+def _dlpack_device(original: Callable[..., Any], self: torch.Tensor) -> tuple[DLDeviceType, int]:
+    # PyTorch looks for a device that is still called "privateuse1".
+    if self.device.type == "npu":
+        return DLDeviceType.kDLExtDev, self.device.index
+    return original(self)
+
+
+def _clone_storage(original: Callable[..., Any], self: torch.UntypedStorage) -> Any:
+    # deepcopy clones storages, and on a chip the copy has the same format.
+    copy = original(self)
+    if self.device.type == "npu":
+        _formats.copy_label(self, copy)
+    return copy
+
+
+def _note_map_location(original: Callable[..., Any], map_location: object) -> Any:
+    # A rebuild function cannot otherwise tell map_location="cpu" from none.
+    storage.current_load.has_map_location = map_location is not None
+    return original(map_location)
+
+
+def _after_fork() -> None:
+    # A chip's runtime does not survive a fork. The CPU's would, and would hide the mistake.
+    if core().was_used():
+        set_observer("fork", _refuse_forked_use)
+
+
+def _refuse_forked_use(*_: object) -> None:
+    _limits.refuse(
+        "work in a process that was forked after the npu had been used",
+        "Cannot re-initialize NPU in forked subprocess: use the 'spawn' start method.",
+    )
+    set_observer("fork", None)

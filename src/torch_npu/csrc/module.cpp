@@ -1,9 +1,13 @@
 // The device core's Python bindings.
+#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/csrc/Event.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "device/Allocator.h"
+#include "device/Autocast.h"
+#include "device/Formats.h"
 #include "device/Forward.h"
 #include "device/Generator.h"
 #include "device/Guard.h"
@@ -47,10 +51,68 @@ void observe(const std::optional<py::function>& callback) {
   }));
 }
 
-Allocation& allocation_of(const at::Tensor& tensor) {
-  Allocation* allocation = on_npu(tensor) ? find_allocation(tensor.storage().data_ptr()) : nullptr;
-  TORCH_CHECK(allocation, "expected a tensor that an npu allocated, not one on ", tensor.device());
+// Leaks `function`, which PyTorch keeps until after Python has shut down.
+MetadataHook metadata_hook(py::function function) {
+  return [handle = function.release()](const at::Tensor& tensor, TensorMetadata& metadata) {
+    const py::gil_scoped_acquire gil;
+    if (const py::object added = handle(tensor, metadata); !added.is_none()) {
+      metadata.merge(added.cast<TensorMetadata>());
+    }
+  };
+}
+
+Allocation& allocation_of(const c10::Storage& storage) {
+  Allocation* allocation = find_allocation(storage.data_ptr());
+  TORCH_CHECK(allocation, "expected memory that an npu allocated, not memory from elsewhere");
   return *allocation;
+}
+
+const c10::Event& event_of(const py::handle& event) {
+  TORCH_CHECK_TYPE(THPEvent_Check(event.ptr()), "expected an event");
+  return reinterpret_cast<THPEvent*>(event.ptr())->event;
+}
+
+void bind_memory(py::module_& module) {
+  module.def("idle_host_bytes", &page_cache::idle_bytes);
+  module.def("memory_fraction", &memory_fraction);
+  module.def("set_memory_fraction", &set_memory_fraction);
+  module.def("was_used", &was_used);
+  module.def("follow_backing", &follow_backing);
+  module.def("uncounted_storage", &uncounted_storage);
+
+  module.def("pinned_stats", [] {
+    const at::HostStats stats = at::getHostAllocator(kNpu)->get_stats();
+    const auto figures = [](const c10::CachingAllocator::Stat& stat) {
+      return py::dict(
+          py::arg("current") = stat.current, py::arg("peak") = stat.peak,
+          py::arg("allocated") = stat.allocated, py::arg("freed") = stat.freed);
+    };
+    return py::dict(
+        py::arg("allocations") = figures(stats.allocations),
+        py::arg("allocated_bytes") = figures(stats.allocated_bytes),
+        py::arg("active_requests") = figures(stats.active_requests),
+        py::arg("active_bytes") = figures(stats.active_bytes));
+  });
+  module.def("empty_pinned_cache", [] { at::getHostAllocator(kNpu)->empty_cache(); });
+  module.def("reset_pinned_peaks", [] { at::getHostAllocator(kNpu)->reset_peak_stats(); });
+  module.def("reset_pinned_totals", [] { at::getHostAllocator(kNpu)->reset_accumulated_stats(); });
+}
+
+void bind_formats(py::module_& module) {
+  using Shape = std::optional<std::vector<int64_t>>;
+  module.def("register_formats", [](const py::function& describe, const py::function& restore) {
+    register_formats(metadata_hook(describe), metadata_hook(restore));
+  });
+  module.def("get_format", [](const c10::Storage& storage) -> std::pair<int64_t, Shape> {
+    if (const Allocation* allocation = find_allocation(storage.data_ptr())) {
+      return {allocation->format, allocation->cast_shape};
+    }
+    return {kNoFormat, std::nullopt};
+  });
+  module.def("set_format", [](const c10::Storage& storage, int64_t format, const Shape& shape) {
+    allocation_of(storage).format = format;
+    allocation_of(storage).cast_shape = shape;
+  });
 }
 
 } // namespace
@@ -68,7 +130,12 @@ PYBIND11_MODULE(npu_core, module) {
       py::arg("backing"), py::arg("backing_count"), py::arg("device_count"), py::arg("capacity"),
       py::arg("slow_half"), py::arg("slow_bfloat16"), py::arg("overridden"));
   module.def("register_operator", &register_npu_operator);
+  module.def(
+      "register_autocast", &register_autocast, py::arg("lower_precision"), py::arg("float32"),
+      py::arg("float32_result"), py::arg("widest"));
   module.def("observe", &observe);
+  bind_memory(module);
+  bind_formats(module);
 
   module.def("current_device", [] { return static_cast<int>(current_device()); });
   module.def("set_device", [](c10::DeviceIndex index) {
@@ -79,7 +146,16 @@ PYBIND11_MODULE(npu_core, module) {
     const BackingScope scope(resolve_device(device));
     return function();
   });
-  module.def("idle_host_bytes", &page_cache::idle_bytes);
+
+  module.def("default_stream", [](c10::DeviceIndex index) {
+    return c10::impl::getDeviceGuardImpl(kNpu)->getDefaultStream({kNpu, index}).id();
+  });
+  // torch.Event's own method refuses an event of a subclass.
+  module.def("elapsed_time", [](const py::handle& start, const py::handle& end) {
+    return event_of(start).elapsedTime(event_of(end));
+  });
+  module.def("is_capturing", [] { return capturing; });
+  module.def("set_capturing", [](bool on) { capturing = on; });
 
   module.def("default_generator", &default_generator);
   module.def("draw_generator", [] {
@@ -96,10 +172,6 @@ PYBIND11_MODULE(npu_core, module) {
         tensor.device() == backing_device(resolve_device(device)),
         "a tensor on ", tensor.device(), " cannot back npu:", static_cast<int>(device));
     return to_npu(tensor, resolve_device(device));
-  });
-  module.def("get_format", [](const at::Tensor& tensor) { return allocation_of(tensor).format; });
-  module.def("set_format", [](const at::Tensor& tensor, int64_t format) {
-    allocation_of(tensor).format = format;
   });
 }
 

@@ -1,8 +1,33 @@
 """`torch.npu`: the device's runtime, laid out like `torch.cuda`."""
 
+from typing import Any as _Any
+
+from torch_npu.npu import _backends, aclnn, amp, devices, random, utils  # noqa: F401
+from torch_npu.npu._backends import *  # noqa: F403
+from torch_npu.npu._host_reads import *  # noqa: F403
+from torch_npu.npu._typed import *  # noqa: F403
+from torch_npu.npu._unavailable import *  # noqa: F403
+from torch_npu.npu.autocast_utils import *  # noqa: F403
+from torch_npu.npu.deterministic import *  # noqa: F403
 from torch_npu.npu.devices import *  # noqa: F403
 from torch_npu.npu.devices import _is_in_bad_fork as _is_in_bad_fork
 from torch_npu.npu.devices import _lazy_call as _lazy_call
+from torch_npu.npu.graphs import *  # noqa: F403
 from torch_npu.npu.memory import *  # noqa: F403
 from torch_npu.npu.npu_config import *  # noqa: F403
+from torch_npu.npu.overflow import *  # noqa: F403
 from torch_npu.npu.random import *  # noqa: F403
+from torch_npu.npu.random import _get_rng_state_offset as _get_rng_state_offset
+from torch_npu.npu.random import _set_rng_state_offset as _set_rng_state_offset
+from torch_npu.npu.streams import *  # noqa: F403
+
+native_device = "npu"
+_lazy_init = devices.init
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "_initialized":  # activation checkpointing keeps the RNG state only if this is true
+        return devices.is_initialized()
+    if name == "default_generators":
+        return tuple(map(random._generator, range(devices.device_count())))
+    raise AttributeError(f"module 'torch_npu.npu' has no attribute {name!r}")

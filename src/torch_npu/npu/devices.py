@@ -1,6 +1,9 @@
 """Finding, choosing and describing devices."""
 
 import dataclasses
+import os
+import re
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -10,11 +13,13 @@ from torch_npu._native import core
 from torch_npu._settings import settings
 
 __all__ = [
+    "can_device_access_peer",
+    "current_blas_handle",
     "current_device",
     "device",
     "device_count",
     "device_of",
-    "get_amp_supported_dtype",
+    "get_device_capability",
     "get_device_name",
     "get_device_properties",
     "get_soc_version",
@@ -28,11 +33,23 @@ __all__ = [
 
 Device = torch.device | str | int | None
 
+#: What `synchronize` waits for beside the backing device, such as collectives on threads.
+background_waits: list[Callable[[], None]] = []
+
 
 @dataclasses.dataclass(frozen=True)
 class DeviceProperties:
     name: str
     total_memory: int
+    # Upstream has CUDA's fields too, and leaves them empty.
+    major: None = None
+    minor: None = None
+    is_integrated: None = None
+    is_multi_gpu_board: None = None
+    max_threads_per_multi_processor: None = None
+    regs_per_multiprocessor: None = None
+    warp_size: None = None
+    gcnArchName: None = None
 
 
 def is_available() -> bool:
@@ -114,7 +131,27 @@ class device_of(device):
 
 def synchronize(device: Device = None) -> None:
     """Wait for all work on a device."""
-    torch.accelerator.synchronize(device_index(device))
+    index = device_index(device)
+    check_not_capturing("synchronize()")
+    for wait in background_waits:
+        wait()
+    torch.accelerator.synchronize(index)
+
+
+def check_not_capturing(what: str) -> None:
+    if core().is_capturing():
+        raise RuntimeError(
+            f"{what} makes the host wait for the device, which an NPUGraph cannot capture. "
+            "Move it out of the captured code."
+        )
+
+
+def can_device_access_peer(device_id: Device, peer_device_id: Device) -> bool:
+    """Whether one npu can reach another's memory, which any two of them can."""
+    for name, index in (("device", device_id), ("peer device", peer_device_id)):
+        if isinstance(index, int) and not 0 <= index < device_count():
+            raise AssertionError(f"Invalid {name} id {index}: there are {device_count()} npu(s)")
+    return device_index(device_id) != device_index(peer_device_id)
 
 
 def get_device_properties(device_name: Device = None) -> DeviceProperties:
@@ -127,16 +164,29 @@ def get_device_name(device_name: Device = None) -> str:
     return get_device_properties(device_name).name
 
 
+def get_device_capability(device: object = None) -> tuple[int, int] | None:
+    """A chip has no compute capability. TORCH_NPU_DEVICE_CAPABILITY=8.0 makes it claim one."""
+    text = os.environ.get("TORCH_NPU_DEVICE_CAPABILITY", "").strip()
+    if claim := re.fullmatch(r"(\d+)\.(\d+)", text):
+        return int(claim[1]), int(claim[2])
+    warnings.warn(
+        f"An npu has no compute capability, and TORCH_NPU_DEVICE_CAPABILITY={text!r} does not "
+        "give one such as 8.0.",
+        stacklevel=2,
+    )
+    return None
+
+
+def current_blas_handle() -> None:
+    warnings.warn("An npu has no BLAS handle.", stacklevel=2)
+
+
 def get_soc_version() -> int:
     return settings().chip.soc_version
 
 
 def is_bf16_supported(including_emulation: bool = False) -> bool:
     return settings().chip.has_bfloat16
-
-
-def get_amp_supported_dtype() -> list[torch.dtype]:
-    return [torch.float16, torch.float32, *([torch.bfloat16] if is_bf16_supported() else [])]
 
 
 def _lazy_call(callback: Callable[[], object], **_: object) -> None:

@@ -26,6 +26,14 @@ def _generator(device: Device = None) -> torch.Generator:
     return generator
 
 
+def _get_rng_state_offset(device: Device = "npu") -> int:
+    return _generator(device).get_offset()
+
+
+def _set_rng_state_offset(offset: int, device: Device = "npu") -> None:
+    _generator(device).set_offset(offset)
+
+
 def get_rng_state(device: Device = "npu") -> torch.Tensor:
     """Sixteen bytes: the seed and the offset."""
     return _generator(device).get_state()

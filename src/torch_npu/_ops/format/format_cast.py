@@ -1,4 +1,4 @@
-"""Reading and changing a tensor's storage format. Formats are labels: no bytes are rearranged."""
+"""Changing a tensor's storage format. Formats are labels: no bytes are rearranged."""
 
 from collections.abc import Iterator
 from typing import Any, Optional
@@ -8,50 +8,85 @@ from torch import Tensor
 
 from torch_npu import _formats
 from torch_npu._formats import Format
-from torch_npu._ops.checks import check_choice
+from torch_npu._ops.checks import check_choice, check_shape
 from torch_npu._ops.declaration import Arguments, operator
 from torch_npu._ops.samples import Make, Sample
 
+# They choose the width of a chip's blocks, and leave the values alone.
+_BLOCK_DTYPES = "*, int? customize_dtype=None, int? input_dtype=None"
+_OPTIONS: dict[str, Any] = {
+    "evidence": "upstream test",
+    "hints": ["customize_dtype", "input_dtype"],
+    "on_npu": True,
+}
+
 
 @operator(
-    "npu_format_cast(Tensor self, int acl_format, *, int? customize_dtype=None,"
-    " int? input_dtype=None) -> Tensor",
-    evidence="upstream test",
+    f"npu_format_cast(Tensor self, int acl_format, {_BLOCK_DTYPES}) -> Tensor",
     differentiable=[0],
-    on_npu=True,
+    **_OPTIONS,
 )
 def format_cast(self: Tensor, acl_format: int) -> Tensor:
-    """Return `self` in the format `acl_format`, a number or a `torch_npu.Format`.
+    """Return `self` in the format `acl_format`: a `torch_npu.Format`, its number, or a tensor.
 
     A cast to the same format or between base formats relabels `self` and returns it. Any other
     makes a copy. Internal formats need `torch.npu.config.allow_internal_format`.
     """
-    copy = self.clone(memory_format=torch.contiguous_format)
-    return _formats.relabel(copy, _formats.reachable(Format(acl_format), self.dim()))
+    copy = self.new_empty(self.shape).copy_(self)
+    return _formats.relabel(copy, _formats.after_cast(self, Format(acl_format)))
 
 
-@operator("get_npu_format(Tensor self) -> int", evidence="upstream test", on_npu=True)
-def npu_format(self: Tensor) -> int:
-    """The `torch_npu.Format` of the storage behind `self`."""
-    return _formats.format_of(self)
+@operator(
+    f"npu_format_cast.Tensor(Tensor self, Tensor dst, {_BLOCK_DTYPES}) -> Tensor",
+    differentiable=[0],
+    **_OPTIONS,
+)
+def format_cast_like(self: Tensor, dst: Tensor) -> Tensor:
+    """Return a copy of `self` in the format of `dst`."""
+    return format_cast(self, _formats.format_of(dst))
+
+
+@operator(
+    f"npu_format_cast_.acl_format(Tensor(a!) self, int acl_format, {_BLOCK_DTYPES}) -> Tensor(a!)",
+    **_OPTIONS,
+)
+def format_cast_(self: Tensor, acl_format: int) -> Tensor:
+    """Give `self` the format `acl_format`, or else copy a tensor into it and keep its format."""
+    return _formats.relabel(self, _formats.after_cast(self, Format(acl_format)))
+
+
+@operator(
+    f"npu_format_cast_(Tensor(a!) self, Tensor src, {_BLOCK_DTYPES}) -> Tensor(a!)", **_OPTIONS
+)
+def format_cast_from(self: Tensor, src: Tensor) -> Tensor:
+    """Copy `src` into `self`, which keeps its format."""
+    return self.copy_(src)
 
 
 @format_cast.check
+@format_cast_.check
 def _(acl_format: int) -> None:
     check_choice("acl_format", acl_format, [int(known) for known in _formats.CASTABLE])
 
 
+@format_cast_from.check
+def _(self: Tensor, src: Tensor) -> None:
+    check_shape("src", src, self.shape)
+
+
 @format_cast.fake
+@format_cast_like.fake
 def _(self: Tensor) -> Tensor:
     return self.new_empty(self.shape)
 
 
-@npu_format.fake
-def _(self: Tensor) -> int:
-    return int(_formats.default_format(self.dim()))
+@format_cast_.fake
+def _(self: Tensor) -> Tensor:
+    return self
 
 
 @format_cast.gradient
+@format_cast_like.gradient
 def _(grad: Tensor) -> Arguments:
     return {"self": grad}
 
@@ -65,41 +100,35 @@ def npu_format_cast(
     input_dtype: Optional[int] = None,  # noqa: UP045
 ) -> Tensor:
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a lone condition)
-        if not torch.compiler.is_compiling() and self.device.type == "npu":
-            acl_format = _format_number(acl_format)
-            if _relabel_in_place(self, acl_format):
-                return self
+        if not torch.compiler.is_compiling() and _relabel_in_place(self, acl_format):
+            return self
     cast: Tensor = torch.ops.npu.npu_format_cast(
         self, acl_format, customize_dtype=customize_dtype, input_dtype=input_dtype
     )
     return cast
 
 
-@npu_format.wrapper
-def get_npu_format(self: Tensor) -> Format:
-    return Format(torch.ops.npu.get_npu_format(self))
-
-
-def _format_number(wanted: Any) -> int:
-    return int(get_npu_format(wanted) if isinstance(wanted, Tensor) else wanted)
-
-
-def _relabel_in_place(tensor: Tensor, wanted: int) -> bool:
-    if wanted not in _formats.CASTABLE:
+def _relabel_in_place(tensor: Tensor, wanted: Any) -> bool:
+    if isinstance(wanted, Tensor):
+        wanted = _formats.format_of(wanted)
+    if wanted not in _formats.CASTABLE or not _formats.holds_npu_memory(tensor):
         return False
-    current, target = _formats.format_of(tensor), _formats.reachable(Format(wanted), tensor.dim())
+    current, target = _formats.format_of(tensor), _formats.after_cast(tensor, Format(wanted))
     if current != target and (current.is_internal or target.is_internal):
         return False
-    _formats.relabel(tensor, target)
+    if current != target:
+        _formats.relabel(tensor, target)
     return True
 
 
 @format_cast.samples
+@format_cast_.samples
 def _(make: Make) -> Iterator[Sample]:
     yield Sample(make(2, 3, 4, 5), 2)
     yield Sample(make(3, 4), 0)
 
 
-@npu_format.samples
+@format_cast_like.samples
+@format_cast_from.samples
 def _(make: Make) -> Iterator[Sample]:
-    yield Sample(make(2, 3, 4, 5))
+    yield Sample(make(3, 4), make(3, 4, dtype=make.dtype))

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <array>
+#include <atomic>
 #include <mutex>
 
 #include "Backing.h"
@@ -22,7 +23,11 @@ class Ledger {
     Stat allocations;
     Stat bytes;
     int64_t refusals = 0;
+    double fraction = 1;
 
+    int64_t allowed_bytes() const {
+      return static_cast<int64_t>(static_cast<double>(config.capacity) * fraction);
+    }
     size_t free_bytes() const {
       return std::max<int64_t>(config.capacity - bytes.current, 0);
     }
@@ -44,6 +49,8 @@ class Ledger {
   std::array<Account, kMaxDevices> accounts_{};
 } ledger;
 
+std::atomic<bool> anything_labelled{false};
+
 void release_allocation(void* context) {
   const std::unique_ptr<Allocation> allocation(static_cast<Allocation*>(context));
   ledger.with(allocation->device, [&](auto& account) {
@@ -61,7 +68,7 @@ c10::Storage new_backing_storage(size_t bytes, c10::DeviceIndex device) {
 struct NpuAllocator final : c10::DeviceAllocator {
   c10::DataPtr allocate(size_t bytes) override {
     const auto device = resolve_device(-1);
-    return label(new_backing_storage(bytes, device), device, kND);
+    return label(new_backing_storage(bytes, device), device, kNoFormat);
   }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     c10::GetAllocator(config.backing)->copy_data(to, from, bytes);
@@ -121,14 +128,28 @@ c10::DeviceAllocator* allocator() {
 
 void check_capacity(c10::DeviceIndex device, size_t bytes) {
   ledger.with(device, [&](auto& account) {
-    const bool fits = bytes <= account.free_bytes();
+    const size_t room = std::max<int64_t>(account.allowed_bytes() - account.bytes.current, 0);
+    const bool fits = bytes <= room;
     account.refusals += !fits;
     TORCH_CHECK_WITH(
         OutOfMemoryError, fits,
         "NPU out of memory. Tried to allocate ", format_size(bytes), " (NPU ",
         static_cast<int>(device), "; ", format_size(config.capacity), " total capacity; ",
-        format_size(account.bytes.current), " already allocated).");
+        format_size(account.bytes.current), " already allocated; ",
+        format_size(account.allowed_bytes()), " allowed).");
   });
+}
+
+double memory_fraction(c10::DeviceIndex device) {
+  return ledger.with(resolve_device(device), [](auto& account) { return account.fraction; });
+}
+
+void set_memory_fraction(c10::DeviceIndex device, double fraction) {
+  ledger.with(resolve_device(device), [&](auto& account) { account.fraction = fraction; });
+}
+
+bool was_used() {
+  return anything_labelled;
 }
 
 c10::DataPtr label(c10::Storage backing, c10::DeviceIndex device, int64_t format) {
@@ -137,9 +158,30 @@ c10::DataPtr label(c10::Storage backing, c10::DeviceIndex device, int64_t format
     account.allocations.increase(bytes > 0);
     account.bytes.increase(bytes);
   });
+  anything_labelled.store(true, std::memory_order_relaxed);
   void* data = backing.mutable_data();
   auto* allocation = new Allocation{std::move(backing), device, bytes, format};
   return {data, allocation, &release_allocation, {kNpu, device}};
+}
+
+c10::Storage uncounted_storage(c10::Storage backing, c10::DeviceIndex device) {
+  device = resolve_device(device);
+  TORCH_CHECK(
+      backing.device() == backing_device(device),
+      "memory on ", backing.device(), " cannot back npu:", static_cast<int>(device));
+  const size_t bytes = backing.nbytes();
+  void* data = backing.mutable_data();
+  auto* allocation = new Allocation{std::move(backing), device, 0, kNoFormat};
+  c10::DataPtr owner(data, allocation, &release_allocation, {kNpu, device});
+  return {c10::Storage::use_byte_size_t(), bytes, std::move(owner), allocator()};
+}
+
+void follow_backing(const c10::Storage& storage) {
+  if (Allocation* allocation = find_allocation(storage.data_ptr())) {
+    storage.mutable_data_ptr().release_context();
+    storage.set_data_ptr_noswap(
+        {allocation->backing.mutable_data(), allocation, &release_allocation, storage.device()});
+  }
 }
 
 Allocation* find_allocation(const c10::DataPtr& data) {

@@ -4,10 +4,13 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/Storage.h>
 
+#include <optional>
+#include <vector>
+
 namespace npu {
 
-// Ascend's numbers for the formats that a new tensor can have.
-enum Format : int64_t { kNCHW = 0, kND = 2, kNCDHW = 30 };
+// Ascend's numbers for the formats of new tensors. A bare storage has no format.
+enum Format : int64_t { kNoFormat = -1, kNCHW = 0, kND = 2, kNCDHW = 30 };
 
 inline Format format_for_rank(int64_t rank) {
   return rank == 4 ? kNCHW : rank == 5 ? kNCDHW : kND;
@@ -20,6 +23,8 @@ struct Allocation {
   c10::DeviceIndex device;
   int64_t counted_bytes;
   int64_t format;
+  // The shape of the tensor that was cast to `format`, if one was.
+  std::optional<std::vector<int64_t>> cast_shape = std::nullopt;
 };
 
 c10::DeviceAllocator* allocator();
@@ -27,7 +32,20 @@ c10::DeviceAllocator* allocator();
 // Throws OutOfMemoryError unless `bytes` more fit.
 void check_capacity(c10::DeviceIndex device, size_t bytes);
 
+// The share of the chip's capacity that this process may use.
+double memory_fraction(c10::DeviceIndex device);
+void set_memory_fraction(c10::DeviceIndex device, double fraction);
+
+// Whether this process, or the one that it was forked from, has ever held npu memory.
+bool was_used();
+
 c10::DataPtr label(c10::Storage backing, c10::DeviceIndex device, int64_t format);
+
+// For memory that a chip would not count: swapped to the host, or another process's.
+c10::Storage uncounted_storage(c10::Storage backing, c10::DeviceIndex device);
+
+// Points an npu storage at its backing storage's bytes again, after those have moved.
+void follow_backing(const c10::Storage& storage);
 
 // Null for memory that came from elsewhere, such as DLPack.
 Allocation* find_allocation(const c10::DataPtr& data);

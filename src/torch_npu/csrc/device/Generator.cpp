@@ -4,6 +4,7 @@
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
+#include <pthread.h>
 
 #include <cstring>
 #include <vector>
@@ -99,6 +100,10 @@ void seed_from(const at::Generator& source, at::Generator& backing) {
 }
 
 std::recursive_mutex default_generator_mutex;
+
+// A forked child must not inherit the lock from a thread that it does not have.
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { new (&default_generator_mutex) std::recursive_mutex; });
 
 } // namespace
 

@@ -42,7 +42,13 @@ struct DeviceSelector : c10::impl::DeviceGuardImplInterface {
     uncheckedSetDevice({kNpu, resolve_device(device.index())});
   }
   void uncheckedSetDevice(Device device) const noexcept override {
-    selected_device = device.index();
+    if (device.has_index()) {
+      selected_device = device.index();
+    }
+  }
+  // An override only where PyTorch is new enough to ask.
+  virtual bool isStreamCapturing(const Stream&) const {
+    return capturing;
   }
 };
 
@@ -50,7 +56,7 @@ struct DeviceSelector : c10::impl::DeviceGuardImplInterface {
 struct CpuGuard final : DeviceSelector {
   using Time = std::chrono::steady_clock::time_point;
   static inline thread_local std::array<c10::StreamId, kMaxDevices> current_streams{};
-  static inline std::atomic<c10::StreamId> last_stream{0};
+  static inline std::array<std::atomic<uint32_t>, 2> streams_taken{};
 
   Stream getStream(Device device) const override {
     return npu_stream(device, current_streams[resolve_device(device.index())]);
@@ -58,11 +64,13 @@ struct CpuGuard final : DeviceSelector {
   Stream getDefaultStream(Device device) const override {
     return npu_stream(device, 0);
   }
-  Stream getNewStream(Device device, int /*priority*/) const override {
-    return npu_stream(device, ++last_stream);
+  // As on a chip, each priority has a pool of 32 streams, which are handed out in turn.
+  Stream getNewStream(Device device, int priority) const override {
+    const bool urgent = priority < 0;
+    return npu_stream(device, (3 + urgent) * 32 + streams_taken[urgent]++ % 32);
   }
-  Stream getStreamFromGlobalPool(Device device, bool /*high_priority*/) const override {
-    return getNewStream(device, 0);
+  Stream getStreamFromGlobalPool(Device device, bool high_priority) const override {
+    return getNewStream(device, high_priority ? -1 : 0);
   }
   Stream exchangeStream(Stream stream) const override {
     auto& current = current_streams[resolve_device(stream.device_index())];
@@ -111,7 +119,7 @@ struct GpuGuard final : DeviceSelector {
 
   void uncheckedSetDevice(Device device) const noexcept override {
     DeviceSelector::uncheckedSetDevice(device);
-    gpu.uncheckedSetDevice(backing_device(device.index()));
+    gpu.uncheckedSetDevice(backing_device(selected_device));
   }
   Stream getStream(Device device) const override {
     return npu_stream(device, gpu.getStream(lower(device)).id());

@@ -1,11 +1,13 @@
 #include "Hooks.h"
 
+#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/alloc_cpu.h>
+#include <pthread.h>
 
+#include <map>
 #include <mutex>
-#include <set>
 
 #include "Allocator.h"
 #include "Backing.h"
@@ -15,32 +17,75 @@ namespace npu {
 namespace {
 
 // With no GPU there is nothing to pin memory for, but is_pinned() must still tell the two apart.
-struct PinnedAllocator final : c10::Allocator {
-  std::mutex mutex;
-  std::set<const void*> blocks;
-
+class PinnedAllocator final : public at::HostAllocator {
+ public:
   static PinnedAllocator& instance() {
     static auto* allocator = new PinnedAllocator;
     return *allocator;
   }
-  static void release(void* data) {
-    std::lock_guard lock(instance().mutex);
-    instance().blocks.erase(data);
-    c10::free_cpu(data);
-  }
   c10::DataPtr allocate(size_t bytes) override {
     void* data = c10::alloc_cpu(bytes);
-    std::lock_guard lock(mutex);
-    blocks.insert(data);
+    if (data != nullptr) {
+      std::lock_guard lock(mutex_);
+      blocks_.emplace(data, bytes);
+      count_.increase(1);
+      bytes_.increase(bytes);
+    }
     return {data, data, &release, c10::kCPU};
   }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     default_copy_data(to, from, bytes);
   }
   bool owns(const void* data) {
-    std::lock_guard lock(mutex);
-    return data != nullptr && blocks.count(data) > 0;
+    std::lock_guard lock(mutex_);
+    return blocks_.count(data) > 0;
   }
+
+  // Copies have finished when they return, so no block ever waits and none is cached.
+  bool record_event(void* data, void*, c10::Stream) override {
+    return owns(data);
+  }
+  void empty_cache() override {}
+
+  at::HostStats get_stats() override {
+    std::lock_guard lock(mutex_);
+    at::HostStats stats;
+    stats.allocations = stats.active_requests = count_;
+    stats.allocated_bytes = stats.active_bytes = bytes_;
+    return stats;
+  }
+  void reset_accumulated_stats() override {
+    std::lock_guard lock(mutex_);
+    count_.reset_accumulated();
+    bytes_.reset_accumulated();
+  }
+  void reset_peak_stats() override {
+    std::lock_guard lock(mutex_);
+    count_.reset_peak();
+    bytes_.reset_peak();
+  }
+
+ private:
+  // DataLoader forks its workers while another loader's thread is pinning.
+  PinnedAllocator() {
+    const auto unlock = [] { mutex_.unlock(); };
+    pthread_atfork([] { mutex_.lock(); }, unlock, unlock);
+  }
+
+  static void release(void* data) {
+    std::lock_guard lock(mutex_);
+    PinnedAllocator& self = instance();
+    if (const auto block = self.blocks_.extract(data)) {
+      self.count_.decrease(1);
+      self.bytes_.decrease(block.mapped());
+      c10::free_cpu(data);
+    }
+  }
+
+  static inline std::mutex mutex_;
+  std::map<const void*, size_t> blocks_;
+  c10::CachingAllocator::Stat count_;
+  c10::CachingAllocator::Stat bytes_;
 };
 
 struct Hooks final : at::PrivateUse1HooksInterface {
@@ -79,6 +124,8 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 
 void register_hooks() {
   at::RegisterPrivateUse1HooksInterface(new Hooks);
+  at::setHostAllocator(
+      kNpu, backed_by_cpu() ? &PinnedAllocator::instance() : at::getHostAllocator(config.backing));
 }
 
 } // namespace npu

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "Allocator.h"
 #include "Backing.h"
 
 namespace npu::page_cache {
@@ -32,7 +33,7 @@ class Cache {
       // Shapes that keep changing must not grow the process: hold at most 1.5 times the peak.
       const size_t needed = live_bytes_ + bytes;
       shrink_to(std::max(peak_bytes_, needed) / 2 * 3 - needed);
-      data = c10::alloc_cpu(bytes);
+      data = fresh_block(bytes);
     }
     live_.emplace(data, bytes);
     live_bytes_ += bytes;
@@ -66,6 +67,18 @@ class Cache {
   }
 
  private:
+  void* fresh_block(size_t bytes) {
+    try {
+      return c10::alloc_cpu(bytes);
+    } catch (const c10::Error&) {
+      shrink_to(0);
+      TORCH_CHECK_WITH(
+          OutOfMemoryError, false,
+          "NPU out of memory. The chip has room for ", c10::CachingAllocator::format_size(bytes),
+          ", but the host that stands in for it has not.");
+    }
+  }
+
   void shrink_to(size_t bytes) {
     while (idle_bytes_ > bytes) {
       const auto smallest = idle_.extract(idle_.begin());
@@ -95,6 +108,8 @@ struct CachingCpuAllocator final : c10::Allocator {
     if (bytes < kSmallestCached || BackingScope::device() < 0) {
       return host_allocator->allocate(bytes);
     }
+    // Before the kernel fills it, since the host may have far less memory than the chip.
+    check_capacity(BackingScope::device(), bytes);
     void* data = cache.take(bytes);
     return {data, data, &release, c10::kCPU};
   }

@@ -1,0 +1,82 @@
+"""An npu tensor that is sent to another process shares its memory with it, as on a chip.
+
+The backing memory travels by PyTorch's own means: shared memory on the CPU, IPC on a GPU.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.multiprocessing import reductions as torch_reductions
+
+from torch_npu._native import core
+
+Reduced = tuple[Callable[..., Any], tuple[Any, ...]]
+
+_reduce_other_tensor = torch_reductions.reduce_tensor
+
+#: One backing storage must never have two npu storages on a device.
+_shared = weakref.WeakValueDictionary[tuple[int, int], torch.UntypedStorage]()
+
+
+def reduce_tensor(tensor: torch.Tensor) -> Reduced:
+    """`torch.multiprocessing.reductions.reduce_tensor`, for npu tensors too."""
+    is_dense = tensor.layout == torch.strided and not tensor.is_nested
+    if not (tensor.device.type == "npu" and is_dense and tensor.is_leaf):
+        return _reduce_other_tensor(tensor)
+    torch.utils.hooks.warn_if_has_hooks(tensor)
+    tensor = tensor.resolve_conj().resolve_neg()
+    storage, index = tensor.untyped_storage(), tensor.device.index
+    geometry = tensor.size(), tensor.stride(), tensor.storage_offset()
+    memory = index, _share(storage), storage.nbytes(), 0
+    # Callers change the device at its place in upstream's tuple, so the unused fields stay.
+    return rebuild_npu_tensor, (
+        *(type(tensor), *geometry, torch.TypedStorage, tensor.dtype, *memory),
+        *(tensor.requires_grad, None, 0, None, False),
+    )
+
+
+def _share(storage: torch.UntypedStorage) -> Reduced:
+    twin = core().to_backing(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage))
+    memory = twin.untyped_storage()
+    if twin.is_cuda:
+        return _reduce_other_tensor(twin)
+    handle = torch_reductions.reduce_storage(memory)  # moves the bytes to shared memory
+    core().follow_backing(storage)
+    if memory.data_ptr() == storage.data_ptr():  # otherwise it was borrowed, and a copy is sent
+        _shared[memory.data_ptr(), storage.device.index] = storage
+    return handle
+
+
+def rebuild_npu_tensor(
+    tensor_cls: type[torch.Tensor],
+    tensor_size: Sequence[int],
+    tensor_stride: Sequence[int],
+    tensor_offset: int,
+    storage_cls: type,
+    dtype: torch.dtype,
+    storage_device: int,
+    storage_handle: Reduced,
+    storage_size_bytes: int,
+    storage_offset_bytes: int,
+    requires_grad: bool,
+    ref_counter_handle: object,
+    ref_counter_offset: int,
+    event_handle: object,
+    event_sync_required: bool,
+) -> torch.Tensor:
+    """Undo `reduce_tensor`. Here `storage_handle` says all that there is to say of the memory."""
+    rebuild, arguments = storage_handle
+    memory = rebuild(*arguments)
+    if isinstance(memory, torch.Tensor):
+        memory = memory.untyped_storage()
+    key = memory.data_ptr(), storage_device
+    storage = _shared.get(key)
+    if storage is None or storage.data_ptr() != memory.data_ptr():
+        storage = _shared[key] = core().uncounted_storage(memory, storage_device)
+    tensor = torch.empty(0, dtype=dtype, device=storage.device)
+    tensor.set_(storage, tensor_offset, tensor_size, tensor_stride)
+    if tensor_cls is torch.nn.Parameter:
+        return torch.nn.Parameter(tensor, requires_grad)
+    return tensor.requires_grad_(requires_grad)

@@ -1,0 +1,178 @@
+"""Graph capture: record a stretch of operators once, then replay it on the same memory."""
+
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torch_npu._native import core
+from torch_npu.npu import random
+from torch_npu.npu._tape import Tape
+from torch_npu.npu.devices import is_available, synchronize
+from torch_npu.npu.streams import Stream, StreamContext, current_stream, default_stream
+
+__all__ = [
+    "NPUGraph",
+    "graph",
+    "graph_pool_handle",
+    "is_current_stream_capturing",
+    "super_kernel_scope_begin",
+    "super_kernel_scope_end",
+]
+
+Pool = tuple[int, int]
+
+_ERROR_MODES = ("global", "thread_local", "relaxed")
+# The operators that take sequence lengths from the host, which is what `update` is for.
+_UPDATABLE = (
+    "npu_fused_infer_attention_score",
+    "npu_fusion_attention_v3",
+    "npu_fusion_attention_grad_v3",
+    "_npu_paged_attention",
+    "npu_multi_head_latent_attention",
+)
+_pool_numbers = itertools.count(1)
+
+
+def is_current_stream_capturing() -> bool:
+    return is_available() and core().is_capturing()
+
+
+def graph_pool_handle() -> Pool:
+    """A token for sharing memory. A graph here holds no temporaries, so there is none to share."""
+    return 0, next(_pool_numbers)
+
+
+class NPUGraph:
+    """The operators of one capture. Only the capturing thread and its backward are recorded."""
+
+    def __init__(self) -> None:
+        self.auto_dispatch_capture = False
+        self._tape: Tape | None = None
+        self._is_finished = False
+        self._awaits_update = False
+
+    def capture_begin(self, pool: Pool | None = None, capture_error_mode: str = "global") -> None:
+        if capture_error_mode not in _ERROR_MODES:
+            raise RuntimeError(
+                f"capture_error_mode must be one of {_ERROR_MODES}, but got {capture_error_mode!r}"
+            )
+        if current_stream() == default_stream():
+            raise RuntimeError("NPU graphs must be captured on a non-default stream.")
+        if is_current_stream_capturing():
+            raise RuntimeError("This thread is already capturing an NPUGraph.")
+        if self._tape is not None:
+            raise RuntimeError("This NPUGraph already holds a capture. Call reset() first.")
+        self._pool = pool or graph_pool_handle()
+        self._rng_states = random.get_rng_state_all()
+        self._tape = Tape()
+        self._tape.__enter__()
+        core().set_capturing(True)
+
+    def capture_end(self) -> None:
+        if self._tape is None or self._is_finished:
+            raise RuntimeError("capture_end() was called without capture_begin().")
+        core().set_capturing(False)
+        self._tape.__exit__(None, None, None)
+        self._tape.finish()
+        random.set_rng_state_all(self._rng_states)
+        self._is_finished = True
+        self._awaits_update = self.auto_dispatch_capture and bool(self._updatable_steps())
+
+    def replay(self) -> None:
+        """Run the operators again, on what their input tensors hold now."""
+        tape = self._captured("replay")
+        if self._awaits_update:
+            raise RuntimeError(
+                "A graph captured with auto_dispatch_capture=True waits for update(). "
+                "Call it before each replay()."
+            )
+        tape.replay()
+        self._awaits_update = self.auto_dispatch_capture and bool(self._updatable_steps())
+
+    def update(self, cpu_update_input: Sequence[Mapping[str, Any]]) -> None:
+        """Give the attention operators new host arguments: one dict for each, or one for all."""
+        steps = self._updatable_steps()
+        if not self.auto_dispatch_capture:
+            raise RuntimeError("update() needs a capture with auto_dispatch_capture=True.")
+        changes = [*cpu_update_input] * (len(steps) if len(cpu_update_input) == 1 else 1)
+        if len(changes) != len(steps):
+            raise RuntimeError(
+                f"The graph has {len(steps)} operators to update, but got {len(changes)} dicts."
+            )
+        for step, change in zip(steps, changes, strict=True):
+            names = {argument.name for argument in step.op._schema.arguments}
+            step.arguments.update({name: change[name] for name in names & change.keys()})
+        self._awaits_update = False
+
+    def reset(self) -> None:
+        """Forget the capture, and let go of its tensors."""
+        if self._tape is not None and not self._is_finished:
+            self.capture_end()
+        self._tape, self._is_finished = None, False
+
+    def pool(self) -> Pool:
+        self._captured("pool")
+        return self._pool
+
+    def debug_dump(self, debug_path: str | os.PathLike[str]) -> None:
+        """Write the operators' names to a text file, one on a line."""
+        steps = self._captured("debug_dump").steps
+        Path(debug_path).write_text("".join(f"{step.op}\n" for step in steps))
+
+    def _captured(self, method: str) -> Tape:
+        if self._tape is None or not self._is_finished:
+            raise RuntimeError(f"NPUGraph.{method}() needs a preceding successful capture.")
+        return self._tape
+
+    def _updatable_steps(self) -> list[Any]:
+        return [s for s in self._captured("update").steps if s.op._opname.startswith(_UPDATABLE)]
+
+
+class graph:
+    """Captures the body of a `with` block into `npu_graph`."""
+
+    def __init__(
+        self,
+        npu_graph: NPUGraph,
+        pool: Pool | None = None,
+        stream: torch.Stream | None = None,
+        auto_dispatch_capture: bool = False,
+        capture_error_mode: str = "global",
+    ) -> None:
+        self.npu_graph = npu_graph
+        self.pool = pool
+        self.capture_error_mode = capture_error_mode
+        self.stream_ctx = StreamContext(stream or Stream())
+        npu_graph.auto_dispatch_capture = auto_dispatch_capture
+
+    def __enter__(self) -> None:
+        synchronize()
+        self.stream_ctx.__enter__()
+        try:
+            self.npu_graph.capture_begin(self.pool, self.capture_error_mode)
+        except BaseException:
+            self.stream_ctx.__exit__()
+            raise
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                self.npu_graph.capture_end()
+            else:
+                self.npu_graph.reset()
+            synchronize()  # what the capture ran, and undid, is on its own stream
+        finally:
+            self.stream_ctx.__exit__()
+
+
+def super_kernel_scope_begin(scope_name: str | None = None) -> None:
+    """Mark operators that a chip may launch as one kernel. That changes no result."""
+    if scope_name is not None and not scope_name.strip():
+        raise RuntimeError("scope_name must be None or a non-empty string")
+
+
+super_kernel_scope_end = super_kernel_scope_begin

@@ -1,0 +1,123 @@
+import copy
+
+import pytest
+import torch
+
+import torch_npu
+
+
+def capture(function, **options):
+    graph = torch.npu.NPUGraph()
+    with torch.npu.graph(graph, **options):
+        assert torch.npu.is_current_stream_capturing()
+        result = function()
+    assert not torch.npu.is_current_stream_capturing()
+    return graph, result
+
+
+def test_replay_follows_the_input_and_runs_no_python():
+    def body(x):
+        calls.append(x)
+        y = torch_npu.npu_fast_gelu(x.T @ x).view(torch.int32).view(torch.float32)
+        y[0].add_(torch.arange(3, device="npu"))
+        return y.max(1).values, torch.cat([y, y])[1:].t_()
+
+    calls, x = [], torch.zeros(2, 3, device="npu")
+    graph, results = capture(lambda: body(x))
+    for _ in range(2):
+        x.normal_()
+        calls.clear()
+        graph.replay()
+        assert not calls
+        torch.testing.assert_close(results, body(x))
+
+
+def test_capture_itself_changes_nothing_and_scalars_are_frozen():
+    counter, step = torch.zeros(2, device="npu"), torch.tensor(2.0)
+    graph, _ = capture(lambda: counter.add_(step))
+    assert counter.tolist() == [0, 0]
+    step += 100
+    graph.replay()
+    graph.replay()
+    assert counter.tolist() == [4, 4]
+
+
+def test_each_replay_draws_anew_from_the_seed():
+    graph, noise = capture(lambda: torch.rand(4, device="npu"))
+    replayed = [graph.replay() or noise.clone() for _ in range(2)]
+    torch.manual_seed(0)
+    torch.testing.assert_close(replayed, [torch.rand(4, device="npu") for _ in range(2)])
+
+
+def test_a_whole_training_step():
+    def step(model, optimizer):
+        optimizer.zero_grad()
+        with torch.autocast("npu", cache_enabled=False):
+            loss = model(x).square().mean()
+        loss.backward()
+        optimizer.step()
+
+    x = torch.randn(4, 3, device="npu")
+    graphed = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2)).npu()
+    eager = copy.deepcopy(graphed)
+    graph, _ = capture(lambda: step(graphed, torch.optim.SGD(graphed.parameters(), lr=0.1)))
+    for _ in range(3):
+        x.normal_()
+        graph.replay()
+        step(eager, torch.optim.SGD(eager.parameters(), lr=0.1))
+    torch.testing.assert_close(graphed.state_dict(), eager.state_dict())
+
+
+def test_temporaries_are_not_held():
+    x = torch.ones(1024, device="npu")
+    start = torch.npu.memory_allocated()
+    graph, result = capture(lambda: sum([x] * 50))
+    torch.npu.reset_peak_memory_stats()
+    graph.replay()
+    assert result[0].item() == 50
+    assert torch.npu.max_memory_allocated() <= start + 5 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: x[0].item(),
+        lambda x: bool(x.any()),
+        lambda x: x.cpu(),
+        lambda x: x.tolist(),
+        lambda x: x.nonzero(),
+        lambda x: x[x > 0],
+        lambda x: torch.zeros(2).copy_(x),
+        lambda x: torch.npu.synchronize(),
+        lambda x: torch.npu.current_stream().synchronize(),
+    ],
+)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_host_read_fails_the_capture_and_loses_nothing(read, mode):
+    x, graph = torch.ones(2, device="npu"), torch.npu.NPUGraph()
+    with pytest.raises(RuntimeError, match="cannot capture"), mode(), torch.npu.graph(graph):
+        read(x.mul_(3))
+    assert x.tolist() == [1, 1]
+    assert torch.npu.current_stream() == torch.npu.default_stream()
+    with pytest.raises(RuntimeError, match="successful capture"):
+        graph.replay()
+
+
+def test_composites_in_inference_mode():
+    x = torch.ones(2, 3, device="npu")
+    with torch.inference_mode():
+        graph, y = capture(lambda: x.T.reshape(-1).contiguous().half().flatten() + 1)
+    x += 1
+    graph.replay()
+    assert y.tolist() == [3] * 6
+
+
+def test_misuse():
+    graph, _ = capture(lambda: None)
+    with pytest.raises(RuntimeError, match="non-default stream"):
+        torch.npu.NPUGraph().capture_begin()
+    with pytest.raises(RuntimeError, match="already holds"), torch.npu.graph(graph):
+        pass
+    with pytest.raises(RuntimeError, match="auto_dispatch_capture"):
+        graph.update([{}])
+    assert torch.npu.current_stream() == torch.npu.default_stream()
