@@ -46,6 +46,8 @@ FLOAT8 = (E4M3, E5M2, HIFLOAT8)
 FLOAT4 = (E2M1, E1M2)
 ELEMENTS = (INT4, INT8, UINT8, INT32, *FLOAT8, *FLOAT4)
 
+PLAIN_FLOATS = (torch.float16, torch.bfloat16, torch.float32)
+
 # c10::ScalarType, whose numbers PyTorch keeps fixed because saved models hold them.
 _NAMES = {
     0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32",
@@ -126,9 +128,23 @@ def encode(values: Tensor, element: Element, round_mode: str = "rint") -> Tensor
         codes = _codes.float4_codes(values, 2 if element is E2M1 else 1, round_mode)
         return _codes.pack_nibbles(codes, element.storage)
     whole = _codes.round_to_integer(values, round_mode)
-    if element is INT4:
+    if element.bits == 4:
         return _codes.pack_nibbles(whole.to(torch.int8), element.storage)
     return whole.to(element.storage)
+
+
+def convert(name: str, values: Tensor, dtype: DType, allowed: Collection[Element]) -> Tensor:
+    """Floats as the argument `name` asks: in an ordinary floating dtype, or an `allowed` format."""
+    plain = {dtype_name(choice): choice for choice in PLAIN_FLOATS}
+    check_choice(name, dtype_name(dtype), [*plain, *(element.name for element in allowed)])
+    if dtype_name(dtype) in plain:
+        return values.to(plain[dtype_name(dtype)])
+    return encode(values, element_for(name, dtype))
+
+
+def check_highest(highest: float, element: Element) -> None:
+    if not 0 <= highest <= element.highest:
+        fail(f"dst_type_max must be in [0, {element.highest}] for {element.name}, not {highest}")
 
 
 def decode(tensor: Tensor, element: Element, packed_dim: int = -1) -> Tensor:

@@ -1,4 +1,4 @@
-"""Exact products of int8 matrices, on any device."""
+"""Matrix products that are exact for int8, and reasonably fast on any device."""
 
 import math
 
@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._ops.checks import fail
+from torch_npu._ops.numerics import widen
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
@@ -22,6 +23,12 @@ def product(left: Tensor, right: Tensor) -> Tensor:
             return torch._int_mm(_dense(rows), _dense(right)).unflatten(0, left.shape[:-1])
     # PyTorch has no other fast integer product, and float64 holds every such sum exactly.
     return (left.double() @ right.double()).long().int()
+
+
+def float_product(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right in their own dtype. Most CPUs are much faster at float32 than at half."""
+    check_multipliable(left, right)
+    return left @ right if left.is_cuda else (widen(left) @ widen(right)).to(left.dtype)
 
 
 def check_multipliable(left: Tensor, right: Tensor) -> None:

@@ -6,11 +6,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import INDICES, check_dtype, check_rank, check_values, fail
-from torch_npu._ops.quantization._elements import INT8, DType, Element, dtype_name, encode
+from torch_npu._ops.checks import INDICES, check_choice, check_dtype, check_rank, check_values, fail
+from torch_npu._ops.quantization._elements import (
+    E1M2,
+    E2M1,
+    E4M3,
+    E5M2,
+    INT8,
+    DType,
+    Element,
+    check_round_mode,
+    dtype_name,
+    element_for,
+    encode,
+)
 
 #: The block length of the OCP Microscaling (MX) formats.
 MX_BLOCK = 32
+
+_MX_ALGORITHMS = {E4M3: (0, 1), E5M2: (0, 1), E2M1: (0, 2), E1M2: (0,)}
 
 Dims = int | tuple[int, ...]
 
@@ -41,6 +55,11 @@ def block_count(size: int, block: int) -> int:
     return (size + block - 1) // block
 
 
+def tile_maxima(values: Tensor, rows: int, columns: int) -> Tensor:
+    """The largest magnitude in each rows x columns tile of the last two dimensions."""
+    return block_maxima(block_maxima(values.abs(), -1, columns), -2, rows)
+
+
 def block_maxima(magnitudes: Tensor, dim: int, block: int) -> Tensor:
     """The maximum of each run of `block` along `dim`. The last run may be short."""
     size = magnitudes.shape[dim]
@@ -56,12 +75,16 @@ def spread(scale: Tensor, dim: int, block: int, size: int) -> Tensor:
 
 
 def block_quantize(
-    values: Tensor, element: Element, rows: int, columns: int, highest: float = 0.0
+    values: Tensor,
+    element: Element,
+    rows: int,
+    columns: int,
+    highest: float = 0.0,
+    least: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """`dynamic_quantize` with a scale for each rows x columns tile of the last two dimensions."""
     values = values.float()
-    peaks = block_maxima(block_maxima(values.abs(), -1, columns), -2, rows)
-    scale = peaks / (highest or element.highest)
+    scale = (tile_maxima(values, rows, columns) / (highest or element.highest)).clamp(min=least)
     return encode(divide(values, spread_tiles(scale, rows, columns, values)), element), scale
 
 
@@ -71,6 +94,16 @@ def spread_tiles(scale: Tensor, rows: int, columns: int, matrix: Tensor) -> Tens
 
 
 # MX scales are powers of two, stored as a biased exponent in a byte (E8M0), where 255 is NaN.
+
+
+def mx_element(dst_type: DType, round_mode: str, scale_alg: int, highest: float = 0.0) -> Element:
+    """The format that an MX quantizer's settings ask for, once they are seen to agree."""
+    element = element_for("dst_type", dst_type, _MX_ALGORITHMS)
+    check_round_mode(round_mode, element)
+    check_choice(f"scale_alg for {element.name}", scale_alg, _MX_ALGORITHMS[element])
+    if highest and not (element is E2M1 and 6 <= highest <= 12):
+        fail(f"dst_type_max must be 0, or from 6 to 12 for {E2M1.name}, but got {highest}")
+    return element
 
 
 def mx_exponents(
@@ -116,7 +149,9 @@ def mx_quantize(
 ) -> tuple[Tensor, Tensor]:
     """Return (elements, uint8 scales laid out by `pair_up`), in blocks along `dim`."""
     values = values.float()
-    peaks = block_maxima(values.abs(), dim, block).clamp(min=least_peak)
+    peaks = block_maxima(values.abs(), dim, block)
+    if least_peak:
+        peaks = peaks.clamp(min=least_peak).masked_fill(peaks == 0, 0)
     exponents = mx_exponents(peaks, element, scale_alg, highest)
     scale = spread(powers_of_two(exponents), dim, block, values.shape[dim])
     return encode(divide(values, scale), element, round_mode), pair_up(exponents, dim)
@@ -125,18 +160,28 @@ def mx_quantize(
 def mx_dequantize(
     values: Tensor, exponents: Tensor, dim: int = -1, block: int = MX_BLOCK, name: str = "scale"
 ) -> Tensor:
-    """Decoded elements times their E8M0 scales, which may or may not be paired up."""
+    """Decoded elements times their E8M0 scales, which may be paired up and may lack a batch."""
+    if exponents.element_size() != 1:
+        fail(
+            f"{name} must have one-byte elements to hold float8_e8m0fnu, but got {exponents.dtype}"
+        )
     dim = dim % values.dim() - values.dim()
     blocks = block_count(values.shape[dim], block)
-    paired, plain = list(values.shape), list(values.shape)
-    paired[dim], plain[dim] = block_count(blocks, 2), blocks
+    pairs = block_count(blocks, 2)
+
+    def shape_with(count: int) -> list[int]:
+        shape = list(values.shape)
+        shape[dim] = count
+        return shape
+
+    def fits(shape: torch.Size, count: int) -> bool:
+        return list(shape) in (shape_with(count), shape_with(count)[min(dim, -2) :])
+
     scale = powers_of_two(exponents)
-    if scale.shape == (*paired, 2):
+    if scale.shape[-1:] == (2,) and fits(scale.shape[:-1], pairs):
         scale = scale.movedim(-1, dim).flatten(dim - 1, dim)
-    elif scale.shape != tuple(plain):
-        plain[dim] = 2 * paired[dim]
-        if scale.shape != tuple(plain):
-            fail(f"{name} must have shape {[*paired, 2]}, but got {list(scale.shape)}")
+    elif not (fits(scale.shape, blocks) or fits(scale.shape, 2 * pairs)):
+        fail(f"{name} must have shape {[*shape_with(pairs), 2]}, but got {list(scale.shape)}")
     return values * spread(scale, dim, block, values.shape[dim])
 
 
@@ -191,3 +236,21 @@ def row_groups(name: str, ends: Tensor, rows: int, *, whole: bool = True) -> Ten
         f"{name} must not be negative or decrease, and must {end} the number of rows",
     )
     return torch.bucketize(torch.arange(rows, device=ends.device), bounds[1:], right=True)
+
+
+def group_maxima(magnitudes: Tensor, dim: int, groups: Tensor, count: int) -> Tensor:
+    """The maximum of each of `count` groups along `dim`, given each position's group."""
+    moved = magnitudes.movedim(dim, -1)
+    peaks = moved.new_zeros((*moved.shape[:-1], count))
+    return peaks.scatter_reduce(-1, groups.expand(moved.shape), moved, "amax").movedim(-1, dim)
+
+
+def grouped_blocks(name: str, ends: Tensor, rows: int, block: int, align: int = 1) -> Tensor:
+    """The slot of each row's scale, when blocks start anew in each group.
+
+    Group g's slots start at align * (first_row // (align * block) + g), which leaves it enough.
+    """
+    groups = row_groups(name, ends, rows)
+    first_rows = F.pad(ends.long(), (1, 0))[groups]
+    within = (torch.arange(rows, device=ends.device) - first_rows) // block
+    return align * (first_rows // (align * block) + groups) + within

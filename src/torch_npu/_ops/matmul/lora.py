@@ -1,0 +1,135 @@
+"""Low-rank adapters, with a different one for each row (Punica's BGMV)."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from torch_npu._ops.checks import (
+    INDICES,
+    check_dtype,
+    check_float,
+    check_in_range,
+    check_rank,
+    check_same_dtype,
+    check_shape,
+    fail,
+)
+from torch_npu._ops.declaration import operator
+from torch_npu._ops.quantization._products import float_product
+from torch_npu._ops.samples import Make, Sample
+
+_ARGUMENTS = (
+    "Tensor x, Tensor weight_b, Tensor indices, Tensor? weight_a=None, int layer_idx=0,"
+    " float scale=1e-3, int y_offset=0, int y_slice_size=-1"
+)
+
+
+@operator(
+    f"npu_batch_gather_matmul_(Tensor(a!) self, {_ARGUMENTS}) -> Tensor(a!)",
+    evidence="upstream test",
+    hints=["y_slice_size"],  # the check requires it to agree with weight_b
+)
+def npu_batch_gather_matmul_(
+    self: Tensor,
+    x: Tensor,
+    weight_b: Tensor,
+    indices: Tensor,
+    weight_a: Tensor | None,
+    layer_idx: int,
+    scale: float,
+    y_offset: int,
+) -> Tensor:
+    """Add scale * B @ A @ x[i] to row i of `self`, in the columns from `y_offset` on.
+
+    A and B are `weight_a[indices[i], layer_idx]` and the same of `weight_b`. Without `weight_a`,
+    A is left out. An index of -1 leaves the row alone.
+    """
+    check_in_range("indices", indices, -1, weight_b.shape[0])
+    update = x[:, :, None]
+    for weight in (weight_a, weight_b):
+        if weight is not None:
+            update = float_product(weight[:, layer_idx][indices], update)
+    update = update.squeeze(2).masked_fill(indices[:, None] < 0, 0)
+    self.narrow(1, y_offset, weight_b.shape[2]).add_(update, alpha=scale)
+    return self
+
+
+@operator(
+    f"npu_batch_gather_matmul(Tensor self, {_ARGUMENTS}) -> Tensor",
+    evidence="upstream test",
+    hints=["y_slice_size"],
+)
+def npu_batch_gather_matmul(
+    self: Tensor,
+    x: Tensor,
+    weight_b: Tensor,
+    indices: Tensor,
+    weight_a: Tensor | None,
+    layer_idx: int,
+    scale: float,
+    y_offset: int,
+) -> Tensor:
+    """The same as `npu_batch_gather_matmul_`: it updates `self` and returns it, as upstream's does.
+
+    The operator in `torch.ops.npu`, whose schema promises no write, returns an updated copy.
+    """
+    return npu_batch_gather_matmul_.reference(
+        self.clone(), x, weight_b, indices, weight_a, layer_idx, scale, y_offset
+    )
+
+
+@npu_batch_gather_matmul.wrapper
+def _in_place(
+    self: Tensor,
+    x: Tensor,
+    weight_b: Tensor,
+    indices: Tensor,
+    weight_a: Tensor | None = None,
+    layer_idx: int = 0,
+    scale: float = 1e-3,
+    y_offset: int = 0,
+    y_slice_size: int = -1,
+) -> Tensor:
+    return torch.ops.npu.npu_batch_gather_matmul_(
+        self, x, weight_b, indices, weight_a, layer_idx, scale, y_offset, y_slice_size
+    )
+
+
+@npu_batch_gather_matmul.check
+@npu_batch_gather_matmul_.check
+def _(
+    self: Tensor,
+    x: Tensor,
+    weight_b: Tensor,
+    indices: Tensor,
+    weight_a: Tensor | None,
+    layer_idx: int,
+    y_offset: int,
+    y_slice_size: int,
+) -> None:
+    check_float(self=self, x=x)
+    check_same_dtype(x=x, weight_b=weight_b, weight_a=weight_a)
+    check_dtype("indices", indices, INDICES)
+    check_rank("self", self, 2)
+    check_rank("x", x, 2)
+    check_rank("weight_b", weight_b, 4)
+    adapters, layers, width, rank = weight_b.shape
+    check_shape("indices", indices, self.shape[:1])
+    check_shape("x", x, (self.shape[0], rank if weight_a is None else x.shape[1]))
+    if weight_a is not None:
+        check_shape("weight_a", weight_a, (adapters, layers, rank, x.shape[1]))
+    if not 0 <= layer_idx < layers:
+        fail(f"layer_idx must be in [0, {layers}), but got {layer_idx}")
+    if y_slice_size not in (-1, width):
+        fail(f"y_slice_size must be -1 or weight_b's {width} rows, but got {y_slice_size}")
+    if not 0 <= y_offset <= self.shape[1] - width:
+        fail(f"{width} columns from y_offset={y_offset} do not fit in {self.shape[1]}")
+
+
+@npu_batch_gather_matmul.samples
+@npu_batch_gather_matmul_.samples
+def _(make: Make) -> Iterator[Sample]:
+    indices = make.exactly([1, -1, 0])
+    yield Sample(make(3, 6), make(3, 5), make(2, 2, 4, 3), indices, make(2, 2, 3, 5), 1, 0.5, 2, 4)
+    yield Sample(make(3, 4), make(3, 5), make(2, 1, 4, 5), indices)

@@ -1,0 +1,104 @@
+"""Ordinary matrix products under their older names."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from torch_npu._ops.checks import (
+    FLOATS,
+    check_dtype,
+    check_rank,
+    check_same_dtype,
+    check_shape,
+    fail,
+)
+from torch_npu._ops.declaration import Arguments, operator
+from torch_npu._ops.quantization._products import check_multipliable, float_product
+from torch_npu._ops.samples import Make, Sample
+
+
+def _matmul(left: Tensor, right: Tensor) -> Tensor:
+    if left.is_floating_point():
+        return float_product(left, right)
+    check_multipliable(left, right)
+    # CUDA has no integer product. float64 is exact up to 2 ** 53.
+    exact = (left.double() @ right.double()).long() if left.is_cuda else left.int() @ right.int()
+    return exact.to(left.dtype)
+
+
+@operator(
+    "npu_linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
+    evidence="upstream test",
+    differentiable=[0],
+)
+def npu_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Return input @ weight.T + bias, for two matrices."""
+    if bias is None:
+        return _matmul(input, weight.T)
+    # The bias goes in before the result is rounded to half precision.
+    wide = torch.promote_types(
+        input.dtype, torch.float32 if input.is_floating_point() else torch.int32
+    )
+    return (_matmul(input.to(wide), weight.T.to(wide)) + bias).to(input.dtype)
+
+
+@npu_linear.check
+def _(input: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    check_dtype("input", input, (*FLOATS, torch.int8, torch.int32))
+    check_same_dtype(input=input, weight=weight)
+    check_rank("input", input, 2)
+    check_rank("weight", weight, 2)
+    if bias is not None:
+        check_shape("bias", bias, weight.shape[:1])
+
+
+@npu_linear.gradient
+def _(grad: Tensor, input: Tensor, weight: Tensor, needs_grad: set[str]) -> Arguments:
+    formulas = {
+        "input": lambda: grad @ weight,
+        "weight": lambda: grad.T @ input,
+        "bias": lambda: grad.sum(0),
+    }
+    return {name: formulas[name]() for name in needs_grad}
+
+
+@npu_linear.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(make(3, 5), make(4, 5), make(4))
+    yield Sample(make(3, 5), make(4, 5))
+    yield Sample(make.integers(3, 5, high=9), make.integers(4, 5, high=9), make.integers(4, high=9))
+
+
+@operator(
+    "npu_bmmV2(Tensor self, Tensor mat2, int[] output_sizes) -> Tensor",
+    evidence="upstream test",
+    differentiable=[0],
+)
+def npu_bmmV2(self: Tensor, mat2: Tensor, output_sizes: list[int]) -> Tensor:
+    """Return self @ mat2, summed over batch dimensions to `output_sizes` unless that is empty."""
+    y = _matmul(torch.atleast_2d(self), mat2[:, None] if mat2.dim() == 1 else mat2)
+    y = y.squeeze(-2) if self.dim() == 1 else y
+    y = y.squeeze(-1) if mat2.dim() == 1 else y
+    if not output_sizes:
+        return y
+    sizes = zip(reversed(output_sizes), reversed(y.shape), strict=False)
+    if len(output_sizes) > y.dim() or any(size != 1 and size != full for size, full in sizes):
+        fail(f"output_sizes {output_sizes} must broadcast to the product's shape {list(y.shape)}")
+    return y.sum_to_size(output_sizes).to(y.dtype)
+
+
+@npu_bmmV2.check
+def _(self: Tensor, mat2: Tensor) -> None:
+    check_dtype("self", self, (*FLOATS, torch.int32))
+    check_same_dtype(self=self, mat2=mat2)
+    check_rank("self", self, 1, 8)
+    check_rank("mat2", mat2, 1, 8)
+
+
+@npu_bmmV2.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(make(2, 3, 5), make(2, 5, 4), [])
+    yield Sample(make(2, 3, 5), make(5, 4), [3, 4])
+    yield Sample(make(5), make(2, 5, 4), [])
+    yield Sample(make(2, 3, 5), make(5), [])

@@ -1,0 +1,46 @@
+"""Group norm followed by SiLU, with optional parameters."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from torch_npu._ops.checks import check_float, check_rank
+from torch_npu._ops.declaration import operator
+from torch_npu._ops.normalization.group_norm_swish import npu_group_norm_swish
+from torch_npu._ops.samples import Make, Sample
+
+
+@operator(
+    "npu_group_norm_silu(Tensor input, Tensor? weight, Tensor? bias, int group, float eps=0.00001)"
+    " -> (Tensor, Tensor, Tensor)",
+    evidence="upstream test",
+)
+def npu_group_norm_silu(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, group: int, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return (silu(group_norm(input)), mean, rstd), for an input of shape (N, C, ...).
+
+    `mean` and `rstd` are (N, group), in the parameters' dtype, which may be wider than the input's.
+    """
+    dtype = input.dtype
+    for parameter in (weight, bias):
+        dtype = dtype if parameter is None else torch.promote_types(dtype, parameter.dtype)
+    x = input.to(dtype)
+    weight = x.new_ones(x.shape[1]) if weight is None else weight.to(dtype)
+    bias = x.new_zeros(x.shape[1]) if bias is None else bias.to(dtype)
+    y, mean, rstd = npu_group_norm_swish(x, group, weight, bias, eps)
+    return y.to(input.dtype), mean, rstd
+
+
+@npu_group_norm_silu.check
+def _(input: Tensor, weight: Tensor | None, bias: Tensor | None) -> None:
+    check_float(input=input, weight=weight, bias=bias)
+    check_rank("input", input, 2, 8)
+
+
+@npu_group_norm_silu.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(make(2, 6, 3, 3), make(6), make(6), 3)
+    yield Sample(make(2, 4, 5), None, None, 2, 0.1)
+    yield Sample(make(2, 4), make(4, dtype=torch.float32), None, 1)

@@ -1,0 +1,49 @@
+"""RMS norm with Gemma's gain, and with a second result in float32."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from torch_npu._ops.declaration import operator
+from torch_npu._ops.normalization.rms_norm import npu_add_rms_norm, npu_rms_norm
+from torch_npu._ops.numerics import widen
+from torch_npu._ops.samples import Make, Sample
+
+
+@operator(
+    "npu_gemma_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)",
+    evidence="upstream test",
+)
+def npu_gemma_rms_norm(self: Tensor, gamma: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+    """`npu_rms_norm` with the gain 1 + gamma, added in float32."""
+    return npu_rms_norm.reference(self, 1 + widen(gamma), epsilon)
+
+
+npu_gemma_rms_norm.checks += npu_rms_norm.checks
+
+
+@npu_gemma_rms_norm.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(make(3, 7), make(7))
+    yield Sample(make(2, 3, 4), make(3, 4), epsilon=0.1)
+
+
+@operator(
+    "npu_add_rms_norm_cast(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06)"
+    " -> (Tensor, Tensor, Tensor, Tensor)",
+    evidence="upstream test",
+)
+def npu_add_rms_norm_cast(
+    x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return (y as float32, y, rstd, x), where `npu_add_rms_norm` gives (y, rstd, x)."""
+    y, rstd, x = npu_add_rms_norm.reference(x1, x2, gamma, epsilon)
+    return y.to(rstd.dtype, copy=True), y, rstd, x
+
+
+npu_add_rms_norm_cast.checks += npu_add_rms_norm.checks
+
+
+@npu_add_rms_norm_cast.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(make(3, 7), make(3, 7), make(7))
