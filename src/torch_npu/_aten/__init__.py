@@ -36,6 +36,22 @@ def override(
     return declare
 
 
+def override_composite(*names: str, backing: str | None = None) -> Callable[[Function], Function]:
+    """Like `override`, and autograd differentiates the operators that the kernel calls."""
+
+    def declare(kernel: Function) -> Function:
+        for key in ("PrivateUse1", "AutogradPrivateUse1"):
+            override(*names, key=key, backing=backing)(kernel)
+        return kernel
+
+    return declare
+
+
+def run_default(operator: Any, *arguments: Any) -> Any:
+    """Run PyTorch's own composition of an overridden operator."""
+    return operator._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *arguments)
+
+
 def overrides_for(backing: str) -> list[Override]:
     import_all(__name__)
     return [entry for entry in _overrides if entry.backing in (None, backing)]

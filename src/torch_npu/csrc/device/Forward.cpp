@@ -1,5 +1,7 @@
 #include "Forward.h"
 
+#include <ATen/native/CPUFallback.h>
+
 #include <algorithm>
 #include <atomic>
 #include <optional>
@@ -7,6 +9,8 @@
 #include "Generator.h"
 #include "HalfPrecision.h"
 #include "Relabel.h"
+#include "Sparse.h"
+#include "Tuned.h"
 
 namespace npu {
 namespace {
@@ -15,6 +19,7 @@ using at::Tensor;
 using c10::IValue;
 
 std::atomic<const Observer*> active_observer{nullptr};
+std::atomic<const Observer*> active_result_observer{nullptr};
 
 // What an operator's schema says about forwarding it, worked out once.
 struct Plan {
@@ -24,6 +29,7 @@ struct Plan {
   };
   c10::SmallVector<Argument, 8> arguments;
   bool is_aten;
+  bool takes_device = false;
   // Our own operators promise new, contiguous results, as a chip gives.
   bool fresh_results;
   std::optional<size_t> generator;
@@ -41,12 +47,16 @@ struct Plan {
         generator = arguments.size();
       } else if (name == "dropout_p" || name == "dropout") {
         dropout_probability = arguments.size();
+      } else if (name == "device") {
+        takes_device = true;
       }
       arguments.push_back(
           {argument.alias_info() && argument.alias_info()->isWrite(),
            std::find(any_device.begin(), any_device.end(), name) != any_device.end()});
     }
-    draws_from_default_generator = !generator && op.hasTag(at::Tag::nondeterministic_seeded);
+    // Our own operators ask for the npu's generator themselves.
+    draws_from_default_generator =
+        !fresh_results && !generator && op.hasTag(at::Tag::nondeterministic_seeded);
   }
 };
 
@@ -68,8 +78,16 @@ void map_tensors(IValue& value, Function&& function) {
 
 class Call {
  public:
-  Call(const Plan& plan, const c10::OperatorHandle& op, torch::jit::Stack& stack)
-      : plan_(plan), op_(op), stack_(stack), first_(stack.size() - plan.arguments.size()) {}
+  Call(
+      const Plan& plan,
+      const c10::OperatorHandle& op,
+      c10::DispatchKey backing_kernel,
+      torch::jit::Stack& stack)
+      : plan_(plan),
+        op_(op),
+        backing_kernel_(backing_kernel),
+        stack_(stack),
+        first_(stack.size() - plan.arguments.size()) {}
 
   void run() {
     if (const Observer* observer = active_observer.load(std::memory_order_acquire)) {
@@ -84,6 +102,9 @@ class Call {
       throw;
     }
     follow_written();
+    if (const Observer* observer = active_result_observer.load(std::memory_order_acquire)) {
+      (*observer)(op_, torch::jit::last(stack_, stack_.size() - first_));
+    }
     for (size_t i = first_; i < stack_.size(); ++i) {
       map_tensors(stack_[i], [this](const Tensor& result) { return lift(result); });
     }
@@ -94,7 +115,18 @@ class Call {
     Tensor tensor;
     Tensor twin;
     bool written;
+    // The twin's at first: cuDNN rebinds the weights that it is given. Null if it is sparse.
+    const c10::StorageImpl* storage;
   };
+
+  static const c10::StorageImpl* storage_of(const Tensor& tensor) {
+    return tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
+  }
+
+  Tensor remember(const Tensor& tensor, Tensor twin, bool written) {
+    pairs_.push_back({tensor, twin, written, storage_of(twin)});
+    return twin;
+  }
 
   void lower_arguments() {
     for (size_t i = 0; i < plan_.arguments.size(); ++i) {
@@ -102,6 +134,8 @@ class Call {
       if (value.isDevice() && value.toDevice().type() == kNpu) {
         device_ = resolve_device(value.toDevice().index());
         value = backing_device(device_);
+      } else if (value.isDevice()) {
+        results_stay_off_npu_ = plan_.takes_device;
       } else {
         const bool in_list = !value.isTensor();
         // As on CUDA, advanced indexing takes its indices from the CPU too.
@@ -123,7 +157,7 @@ class Call {
       return;
     }
     const auto [written, any_device] = plan_.arguments[argument];
-    if (any_device) {
+    if (any_device || (plan_.is_aten && plan_.takes_device)) {
       if (on_npu(tensor) && fallback_device_ < 0) {
         fallback_device_ = tensor.get_device();
       }
@@ -159,8 +193,12 @@ class Call {
         }
       }
     }
-    pairs_.push_back({tensor, on_npu(tensor) ? to_backing(tensor) : tensor, written});
-    return pairs_.back().twin;
+    if (on_npu(tensor) && is_sparse(tensor)) {
+      const auto lower_part = [&](const Tensor& part) { return lower(part, written, in_list); };
+      const c10::Device backing = backing_device(tensor.get_device());
+      return remember(tensor, relabel_sparse(tensor, backing, lower_part), written);
+    }
+    return remember(tensor, on_npu(tensor) ? to_backing(tensor) : tensor, written);
   }
 
   void run_backing_kernel() {
@@ -172,8 +210,9 @@ class Call {
     } else if (plan_.draws_from_default_generator && !dropout_is_off()) {
       borrowed.emplace(device_);
     }
-    if (!plan_.half_route.run_in_float(op_, stack_)) {
-      op_.redispatchBoxed(c10::DispatchKeySet(backing_key()), &stack_);
+    const bool is_dense = backing_kernel_ == backing_key();
+    if (!is_dense || !(run_tuned(op_, stack_) || plan_.half_route.run_in_float(op_, stack_))) {
+      op_.redispatchBoxed(c10::DispatchKeySet(backing_kernel_), &stack_);
     }
   }
 
@@ -185,14 +224,24 @@ class Call {
     return probability.isDouble() && probability.toDouble() == 0;
   }
 
-  void follow_written() const {
-    for (const Pair& pair : pairs_) {
-      if (pair.written && on_npu(pair.tensor)) {
+  void follow_written() {
+    if (!writes_) {
+      return;
+    }
+    // A sparse tensor comes after its parts. Lifting them adds pairs, so no reference would last.
+    for (size_t i = 0; i < pairs_.size(); ++i) {
+      if (!pairs_[i].written || !on_npu(pairs_[i].tensor)) {
+        continue;
+      }
+      const Pair pair = pairs_[i];
+      if (is_sparse(pair.tensor)) {
+        assign_sparse(pair.tensor, pair.twin, [this](const Tensor& part) { return lift(part); });
+      } else {
         follow_twin(pair.tensor, pair.twin);
-        // PyTorch generates this step for ATen only. Autograd needs it to notice the write.
-        if (plan_.fresh_results && !pair.tensor.is_inference()) {
-          pair.tensor.unsafeGetTensorImpl()->bump_version();
-        }
+      }
+      // PyTorch generates this step for ATen only. Autograd needs it to notice the write.
+      if (plan_.fresh_results && !pair.tensor.is_inference()) {
+        pair.tensor.unsafeGetTensorImpl()->bump_version();
       }
     }
   }
@@ -201,55 +250,81 @@ class Call {
     if (!result.defined()) {
       return result;
     }
+    const c10::StorageImpl* storage = storage_of(result);
     const Pair* alias = nullptr;
-    if (writes_ || result.storage().use_count() > 1) {
+    if (writes_ || (storage && result.storage().use_count() > 1)) {
       for (const Pair& pair : pairs_) {
         if (pair.written && pair.twin.is_same(result)) {
           return pair.tensor;
         }
-        if (on_npu(pair.tensor) && pair.twin.is_alias_of(result)) {
+        if (storage && pair.storage == storage && on_npu(pair.tensor)) {
           alias = &pair;
         }
       }
     }
-    if (result.device().type() != config.backing) {
+    if (result.device().type() != config.backing || results_stay_off_npu_) {
       return result;
     }
+    if (is_sparse(result)) {
+      return relabel_sparse(
+          result, {kNpu, device_}, [this](const Tensor& part) { return lift(part); });
+    }
+    TORCH_CHECK_NOT_IMPLEMENTED(storage, "npu has no tensors of layout ", result.layout());
     if (plan_.fresh_results && (alias || !result.is_contiguous() || result.storage_offset() != 0)) {
       return to_npu(result.clone(at::MemoryFormat::Contiguous), device_);
     }
     // One backing storage must never have two npu storages: resizing one would strand the other.
     Tensor lifted = alias ? npu_view(alias->tensor.storage(), result) : to_npu(result, device_);
-    pairs_.push_back({lifted, result, false});
+    remember(lifted, result, false);
     return lifted;
   }
 
   const Plan& plan_;
   const c10::OperatorHandle& op_;
+  const c10::DispatchKey backing_kernel_;
   torch::jit::Stack& stack_;
   const size_t first_;
   c10::DeviceIndex device_ = -1;
   c10::DeviceIndex fallback_device_ = -1;
   bool writes_ = false;
+  bool results_stay_off_npu_ = false;
   std::optional<std::pair<size_t, c10::Device>> stray_;
   c10::SmallVector<Pair, 6> pairs_;
 };
+
+c10::DispatchKey kernel_key(c10::DispatchKeySet keys, c10::DeviceType device) {
+  return key_for(keys.highestFunctionalityKey(), device);
+}
 
 class Forwarder final : public c10::OperatorKernel {
  public:
   explicit Forwarder(Plan plan) : plan_(std::move(plan)) {}
 
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, torch::jit::Stack* stack) {
-    Call(plan_, op, *stack).run();
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+    Call(plan_, op, kernel_key(keys, config.backing), *stack).run();
   }
 
  private:
   const Plan plan_;
 };
 
-void forward_unplanned(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const Plan plan(op, {});
-  Call(plan, op, *stack).run();
+void forward_unplanned(
+    const c10::OperatorHandle& op,
+    c10::DispatchKeySet keys,
+    torch::jit::Stack* stack) {
+  const c10::DispatchKey backing_kernel = kernel_key(keys, config.backing);
+  if (op.hasComputedKernelForDispatchKey(backing_kernel)) {
+    const Plan plan(op, {});
+    return Call(plan, op, backing_kernel, *stack).run();
+  }
+  const c10::DispatchKey kind = keys.highestFunctionalityKey();
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      kind == c10::DispatchKey::Dense && op.hasKernelForDispatchKey(c10::DispatchKey::CPU),
+      op.operator_name(), " is not implemented for ",
+      kind == c10::DispatchKey::Dense ? "" : c10::str(kind, " "), "tensors on npu");
+  // As on a chip.
+  TORCH_WARN(op.operator_name(), " has no npu kernel and will fall back to run on the CPU.");
+  at::native::cpu_fallback(op, stack);
 }
 
 } // namespace
@@ -266,6 +341,10 @@ torch::CppFunction forwarding_fallback() {
 
 void set_observer(const Observer* observer) {
   active_observer.store(observer, std::memory_order_release);
+}
+
+void set_result_observer(const Observer* observer) {
+  active_result_observer.store(observer, std::memory_order_release);
 }
 
 } // namespace npu

@@ -25,4 +25,7 @@ using Observer = std::function<void(const c10::OperatorHandle&, c10::ArrayRef<c1
 // The caller keeps `observer` alive for good. Null stops observing.
 void set_observer(const Observer* observer);
 
+// Likewise, but sees the results after the call, as backing tensors.
+void set_result_observer(const Observer* observer);
+
 } // namespace npu

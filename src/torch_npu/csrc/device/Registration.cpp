@@ -1,12 +1,11 @@
 #include "Registration.h"
 
-#include <ATen/native/transformers/attention.h>
-#include <ATen/ops/_fused_sdp_choice_ops.h>
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 
 #include <unordered_map>
 #include <unordered_set>
 
+#include "Composites.h"
 #include "Forward.h"
 #include "Relabel.h"
 #include "TensorOps.h"
@@ -16,7 +15,12 @@ namespace {
 
 using c10::DispatchKey;
 
-// They touch only sizes and strides, so the CPU's kernel serves the npu tensor as it is.
+// The kinds of tensor. Each has a dispatch key for every device.
+constexpr DispatchKey kKinds[] = {
+    DispatchKey::Dense, DispatchKey::Sparse, DispatchKey::SparseCsr, DispatchKey::Quantized,
+    DispatchKey::NestedTensor};
+
+// They read no element, so the CPU's kernel serves the npu tensor as it is.
 const std::unordered_set<std::string> kMetadataOnly = {
     "aten::as_strided",
     "aten::view",
@@ -27,11 +31,23 @@ const std::unordered_set<std::string> kMetadataOnly = {
     "aten::is_set_to",
     "aten::set_.source_Tensor",
     "aten::set_.source_Storage",
+    "aten::_nnz",
+    "aten::sparse_dim",
+    "aten::dense_dim",
+    "aten::is_coalesced",
+    "aten::_coalesced_",
+    "aten::_indices",
+    "aten::_values",
+    "aten::indices",
+    "aten::values",
+    "aten::_nested_tensor_size",
+    "aten::_nested_tensor_strides",
+    "aten::_nested_tensor_storage_offsets",
+    "aten::_nested_view_from_buffer",
 };
 
 // Composites that pick a kernel by device name, and would pick none for npu.
 const std::unordered_set<std::string> kForwardedWhole = {
-    "aten::convolution",
     "aten::_convolution",
     "aten::convolution_backward",
     "aten::copy_",
@@ -39,6 +55,8 @@ const std::unordered_set<std::string> kForwardedWhole = {
 
 const std::unordered_map<std::string, std::vector<std::string>> kAnyDevice = {
     {"aten::copy_", {"self", "src"}},
+    {"aten::copy_sparse_to_sparse_", {"self", "src"}},
+    {"aten::_nested_from_padded", {"cpu_nested_shape_example"}},
     {"aten::_ctc_loss", {"targets", "input_lengths", "target_lengths"}},
     {"aten::_ctc_loss_backward", {"targets", "input_lengths", "target_lengths"}},
     {"aten::_foreach_addcdiv", {"scalars"}},
@@ -48,50 +66,30 @@ const std::unordered_map<std::string, std::vector<std::string>> kAnyDevice = {
     {"aten::_foreach_copy_", {"self", "src"}},
 };
 
-torch::Library& new_library(const char* name_space, DispatchKey key) {
-  return *new torch::Library(torch::Library::IMPL, name_space, key, __FILE__, __LINE__);
+void run_cpu_kernel(
+    const c10::OperatorHandle& op,
+    c10::DispatchKeySet keys,
+    torch::jit::Stack* stack) {
+  op.redispatchBoxed(c10::DispatchKeySet(key_for(keys.highestFunctionalityKey(), c10::kCPU)), stack);
 }
 
-void run_cpu_kernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CPU), stack);
-}
-
-// scaled_dot_product_attention asks this stub, and without it builds the whole score matrix.
-int64_t choose_attention(
-    const at::Tensor& query,
-    const at::Tensor& key,
-    const at::Tensor& value,
-    const std::optional<at::Tensor>& mask,
-    double dropout,
-    bool is_causal,
-    std::optional<double> scale,
-    bool enable_gqa) {
-  // The choice depends on which gradients are wanted, and forwarding would hide that.
-  const auto twin = [](const at::Tensor& tensor) {
-    return on_npu(tensor) ? to_backing(tensor).set_requires_grad(tensor.requires_grad()) : tensor;
-  };
-  return at::_ops::_fused_sdp_choice::redispatch(
-      c10::DispatchKeySet(backing_key()), twin(query), twin(key), twin(value),
-      mask ? std::optional(twin(*mask)) : mask, dropout, is_causal, scale, enable_gqa);
-}
-
-} // namespace
-
-void register_aten(const std::vector<std::string>& overridden) {
-  torch::Library& aten = new_library("aten", DispatchKey::PrivateUse1);
-  std::unordered_set<std::string> taken = register_tensor_ops(aten);
-  taken.insert(overridden.begin(), overridden.end());
-
+void register_kind(DispatchKey kind, const Overrides& overrides) {
+  const DispatchKey key = key_for(kind, kNpu);
+  torch::Library& aten = new_library("aten", key);
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& op_name : dispatcher.getAllOpNames()) {
-    const std::string name = c10::toString(op_name);
     const auto op = dispatcher.findSchema(op_name);
-    if (!op || op_name.getNamespace() != "aten" || taken.count(name)) {
+    if (!op || op_name.getNamespace() != "aten" || op->hasKernelForDispatchKey(key)) {
       continue;
     }
-    if (kMetadataOnly.count(name)) {
+    const std::string name = c10::toString(op_name);
+    if (kind == DispatchKey::Dense && overrides.names.count(name)) {
+      continue;
+    }
+    if (kMetadataOnly.count(name) && op->hasKernelForDispatchKey(key_for(kind, c10::kCPU))) {
       aten.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<&run_cpu_kernel>());
-    } else if (op->hasKernelForDispatchKey(backing_key()) || kForwardedWhole.count(name)) {
+    } else if (
+        op->hasKernelForDispatchKey(key_for(kind, config.backing)) || kForwardedWhole.count(name)) {
       // The fallback would not do: a composite kernel, which many of these have too, outranks it.
       const auto exempt = kAnyDevice.find(op_name.name);
       aten.impl(
@@ -99,8 +97,25 @@ void register_aten(const std::vector<std::string>& overridden) {
           exempt == kAnyDevice.end() ? forwarding_kernel(*op) : forwarding_kernel(*op, exempt->second));
     }
   }
-  new_library("_", DispatchKey::PrivateUse1).fallback(forwarding_fallback());
-  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
+  new_library("_", key).fallback(forwarding_fallback());
+}
+
+} // namespace
+
+torch::Library& new_library(const char* name_space, DispatchKey key) {
+  return *new torch::Library(torch::Library::IMPL, name_space, key, __FILE__, __LINE__);
+}
+
+void register_aten(const std::vector<std::string>& overridden) {
+  Overrides overrides{
+      new_library("aten", DispatchKey::PrivateUse1),
+      new_library("aten", DispatchKey::AutogradPrivateUse1),
+      {overridden.begin(), overridden.end()}};
+  register_tensor_ops(overrides);
+  register_composites(overrides);
+  for (const DispatchKey kind : kKinds) {
+    register_kind(kind, overrides);
+  }
 }
 
 void register_npu_operator(

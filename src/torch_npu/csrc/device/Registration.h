@@ -1,10 +1,36 @@
 // Decides how each operator reaches the backing device.
 #pragma once
 
+#include <torch/library.h>
+
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 namespace npu {
+
+// Never destroyed, since tensors may outlive it at exit.
+torch::Library& new_library(const char* name_space, c10::DispatchKey key);
+
+// The ATen operators that have a kernel of their own for dense npu tensors, and are not forwarded.
+struct Overrides {
+  torch::Library& kernels;
+  torch::Library& autograd;
+  std::unordered_set<std::string> names;
+
+  template <typename Function>
+  void add(const char* name, Function function) {
+    kernels.impl(name, function);
+    names.insert(name);
+  }
+
+  // Autograd differentiates what `function` calls.
+  template <typename Function>
+  void add_composite(const char* name, Function function) {
+    add(name, function);
+    autograd.impl(name, function);
+  }
+};
 
 // Registers every ATen operator but those in `overridden`, which Python implements.
 void register_aten(const std::vector<std::string>& overridden);

@@ -11,6 +11,14 @@ inline bool on_npu(const at::Tensor& tensor) {
   return tensor.defined() && tensor.is_privateuseone();
 }
 
+// The dispatch key of one kind of tensor (Dense, Sparse, Quantized ...) on one device.
+inline c10::DispatchKey key_for(c10::DispatchKey kind, c10::DeviceType device) {
+  using Bit = c10::BackendComponent;
+  const Bit backend =
+      device == kNpu ? Bit::PrivateUse1Bit : device == c10::kCPU ? Bit::CPUBit : Bit::CUDABit;
+  return c10::toRuntimePerBackendFunctionalityKey(kind, backend);
+}
+
 // The twin has no autograd history.
 at::Tensor to_backing(const at::Tensor& tensor);
 
@@ -21,6 +29,7 @@ at::Tensor to_npu(const at::Tensor& tensor, c10::DeviceIndex device);
 at::Tensor npu_view(c10::Storage storage, const at::Tensor& like);
 
 // A kernel may resize what it writes to: gives `tensor` the memory and geometry of its twin.
+// For sparse tensors, see `assign_sparse`.
 void follow_twin(const at::Tensor& tensor, const at::Tensor& twin);
 
 } // namespace npu

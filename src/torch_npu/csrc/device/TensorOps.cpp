@@ -81,6 +81,11 @@ void record_stream(Tensor& self, c10::Stream stream) {
   allocator()->recordStream(self.storage().data_ptr(), stream);
 }
 
+// PyTorch's CPU fallback writes its results back through this.
+Tensor copy_from_and_resize(const Tensor& source, const Tensor& destination) {
+  return destination.resize_(source.sizes()).copy_(source);
+}
+
 // Module.to() keeps a parameter's identity, and so tied weights and optimizers, only where this
 // holds. PyTorch's own answer leaves PrivateUse1 out of its list of dense backends.
 bool has_compatible_shallow_copy_type(const Tensor& self, const Tensor& from) {
@@ -93,19 +98,18 @@ bool has_compatible_shallow_copy_type(const Tensor& self, const Tensor& from) {
 
 } // namespace
 
-std::unordered_set<std::string> register_tensor_ops(torch::Library& aten) {
-  std::unordered_set<std::string> names;
-  const auto add = [&](const char* name, auto function) {
-    aten.impl(name, function);
-    names.insert(name);
-  };
-  add("aten::empty.memory_format", TORCH_FN(empty));
-  add("aten::empty_strided", TORCH_FN(empty_strided));
-  add("aten::set_", TORCH_FN(set_empty));
-  add("aten::set_.source_Storage_storage_offset", TORCH_FN(set_storage));
-  add("aten::record_stream", TORCH_FN(record_stream));
-  add("aten::_has_compatible_shallow_copy_type", TORCH_FN(has_compatible_shallow_copy_type));
-  return names;
+void register_tensor_ops(Overrides& overrides) {
+  overrides.add("aten::empty.memory_format", TORCH_FN(empty));
+  overrides.add("aten::empty_strided", TORCH_FN(empty_strided));
+  overrides.add("aten::set_", TORCH_FN(set_empty));
+  overrides.add("aten::set_.source_Storage_storage_offset", TORCH_FN(set_storage));
+  overrides.add("aten::record_stream", TORCH_FN(record_stream));
+  overrides.add("aten::_copy_from_and_resize", TORCH_FN(copy_from_and_resize));
+  overrides.add(
+      "aten::_has_compatible_shallow_copy_type", TORCH_FN(has_compatible_shallow_copy_type));
+
+  new_library("aten", c10::DispatchKey::QuantizedPrivateUse1)
+      .impl("aten::set_.source_Storage_storage_offset", TORCH_FN(set_storage));
 }
 
 } // namespace npu

@@ -1,0 +1,144 @@
+"""Recurrent networks on the backing device's whole-sequence kernels.
+
+PyTorch picks oneDNN and cuDNN by device name, and would run npu one time step at a time. What
+those kernels do not cover still runs that way.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torch_npu._aten import override_composite, run_default
+from torch_npu._backing import backing
+
+_MODES = {"rnn_relu": 0, "rnn_tanh": 1, "lstm": 2, "gru": 3}  # as cuDNN and oneDNN number them
+
+
+class Layer(NamedTuple):
+    """One layer, in one direction or both."""
+
+    kind: str
+    input: Tensor  #: [time, batch, features], or packed
+    states: list[Tensor]  #: h, and c for an LSTM, each [directions, batch, size]
+    weights: list[list[Tensor]]  #: for each direction
+    batch_sizes: list[int]  #: empty unless the input is packed
+
+
+#: Returns the output, then the final states.
+Kernel = Callable[[Layer], Sequence[Tensor]]
+
+
+def _cudnn(layer: Layer) -> Sequence[Tensor]:
+    hidden_size, output_size = layer.states[-1].size(2), layer.states[0].size(2)
+    projection_size = 0 if output_size == hidden_size else output_size
+    shape = (_MODES[layer.kind], hidden_size, projection_size, 1, False)
+    weights = [weight for direction in layer.weights for weight in direction]
+    count, bidirectional = len(layer.weights[0]), len(layer.weights) == 2
+    with torch.no_grad():  # this copies: it cannot rebind npu weights as it does CUDA ones
+        flat = torch._cudnn_rnn_flatten_weight(
+            weights, count, layer.input.size(-1), *shape, bidirectional
+        )
+    hx, cx, *_ = (*(state.contiguous() for state in layer.states), None)
+    train = torch.is_grad_enabled()  # with no dropout, it only keeps what backward needs
+    results = torch.ops.aten._cudnn_rnn(
+        layer.input, weights, count, flat, hx, cx, *shape, 0.0, train, bidirectional,
+        layer.batch_sizes, None,
+    )  # fmt: skip
+    return results[: 1 + len(layer.states)]
+
+
+def _each_direction(run: Callable[..., Sequence[Tensor]]) -> Kernel:
+    """A kernel that calls `run(input, states, weights, reverse)`, in at least float32."""
+
+    def kernel(layer: Layer) -> Sequence[Tensor]:
+        def widen(tensors: Sequence[Tensor]) -> list[Tensor]:
+            return [x.to(torch.promote_types(x.dtype, torch.float32)).contiguous() for x in tensors]
+
+        input, *states = widen([layer.input, *layer.states])
+        results = [
+            run(input, [state[direction] for state in states], widen(weights), direction == 1)
+            for direction, weights in enumerate(layer.weights)
+        ]
+        outputs, *finals = zip(*results, strict=True)
+        joined = [outputs[0] if len(outputs) == 1 else torch.cat(outputs, -1)]
+        return [x.to(layer.input.dtype) for x in (*joined, *map(torch.stack, finals))]
+
+    return kernel
+
+
+@_each_direction
+def _onednn_lstm(
+    input: Tensor, states: list[Tensor], weights: list[Tensor], reverse: bool
+) -> Sequence[Tensor]:
+    has_biases = len(weights) == 4
+    biases = weights[2:] or [torch.zeros_like(weight) for weight in weights]
+    return torch.ops.aten.mkldnn_rnn_layer(
+        input, *weights[:2], *biases, *states, reverse, [], _MODES["lstm"], states[0].size(1), 1,
+        has_biases, False, False, torch.is_grad_enabled(),
+    )[:3]  # fmt: skip
+
+
+@_each_direction
+def _cpu_gru(
+    input: Tensor, states: list[Tensor], weights: list[Tensor], reverse: bool
+) -> Sequence[Tensor]:
+    """oneDNN has no kernel for it, but the inputs of all steps can share one matrix product."""
+    input_weight, hidden_weight, input_bias, hidden_bias, *_ = (*weights, None, None)
+    order = slice(None, None, -1 if reverse else 1)
+    (hidden,), outputs = states, []
+    for gates in F.linear(input, input_weight, input_bias).unbind()[order]:  # type: ignore[arg-type]
+        hidden_gates = F.linear(hidden, hidden_weight, hidden_bias)  # type: ignore[arg-type]
+        hidden, _ = torch.ops.aten._thnn_fused_gru_cell.default(gates, hidden_gates, hidden)
+        outputs.append(hidden)
+    return torch.stack(outputs[order]), hidden
+
+
+def _choose(kind: str, input: Tensor, states: list[Tensor], params: list[Tensor]) -> Kernel | None:
+    if input.numel() == 0 or torch._C._dispatch_isTensorSubclassLike(input):
+        return None
+    if any(tensor.dtype != input.dtype for tensor in (*states, *params)):
+        return None  # an error, unless autocast settles it
+    if backing().type == "cuda":
+        cudnn = torch.backends.cudnn
+        usable = cudnn.enabled and cudnn.is_available() and input.dtype in cudnn.CUDNN_TENSOR_DTYPES
+        return _cudnn if usable else None
+    if input.dim() != 3 or input.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        return None
+    if kind == "lstm" and len(states) == 2 and states[0].shape == states[1].shape:
+        onednn = torch.backends.mkldnn
+        return _onednn_lstm if onednn.is_available() and onednn.enabled else None
+    return _cpu_gru if kind == "gru" else None
+
+
+def _network(kind: str, overload: str, input: Tensor, *arguments: Any) -> Any:
+    packed = overload == "data"
+    batch_sizes, *rest = arguments if packed else (None, *arguments)
+    hx, params, _, layers, dropout, train, bidirectional, batch_first, *_ = (*rest, False)
+    states = list(hx) if kind == "lstm" else [hx]
+    directions = 2 if bidirectional else 1
+    batch = int(batch_sizes[0]) if packed else input.size(0 if batch_first else 1)
+    kernel = _choose(kind, input, states, params)
+    if kernel is None or any(x.shape[:2] != (layers * directions, batch) for x in states):
+        return run_default(getattr(getattr(torch.ops.aten, kind), overload), input, *arguments)
+
+    count = len(params) // (layers * directions)
+    weights = [params[start : start + count] for start in range(0, len(params), count)]
+    sizes = batch_sizes.tolist() if packed else []
+    output, finals = input.transpose(0, 1) if batch_first else input, []
+    for first in range(0, len(weights), directions):
+        part = slice(first, first + directions)
+        output = F.dropout(output, dropout, train) if first else output
+        layer = Layer(kind, output, [x[part] for x in states], weights[part], sizes)
+        output, *final = kernel(layer)
+        finals.append(final)
+    output = output.transpose(0, 1) if batch_first else output
+    return output, *map(torch.cat, zip(*finals, strict=True))
+
+
+for _kind in _MODES:
+    for _overload in ("input", "data"):
+        override_composite(f"{_kind}.{_overload}")(functools.partial(_network, _kind, _overload))

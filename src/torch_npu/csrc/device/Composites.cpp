@@ -1,0 +1,135 @@
+#include "Composites.h"
+
+#include <ATen/Functions.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/native/Normalization.h>
+#include <ATen/native/transformers/attention.h>
+#include <ATen/ops/_batch_norm_impl_index_native.h>
+#include <ATen/ops/one_hot_native.h>
+
+#include "Backing.h"
+
+namespace npu {
+namespace {
+
+using at::Tensor;
+using OptionalTensor = std::optional<Tensor>;
+
+// A backing tensor without memory, to ask PyTorch which kernel it would choose. Unlike a twin, it
+// keeps requires_grad, and can stand in for a fake tensor with symbolic sizes.
+Tensor stand_in(const OptionalTensor& tensor) {
+  if (!tensor || !tensor->defined()) {
+    return {};
+  }
+  const c10::Device device = backing_device(std::max<c10::DeviceIndex>(tensor->get_device(), 0));
+  c10::Storage nothing(c10::Storage::use_byte_size_t(), 0, c10::DataPtr(nullptr, device));
+  Tensor result = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(nothing), c10::DispatchKeySet(backing_key()), tensor->dtype());
+  result.unsafeGetTensorImpl()->set_sizes_and_strides(tensor->sym_sizes(), tensor->sym_strides());
+  if (tensor->requires_grad() && !c10::InferenceMode::is_enabled()) {
+    result.unsafeGetTensorImpl()->set_requires_grad(true);
+  }
+  return result;
+}
+
+// scaled_dot_product_attention asks this stub, and without it builds the whole score matrix.
+int64_t choose_attention(
+    const Tensor& query,
+    const Tensor& key,
+    const Tensor& value,
+    const OptionalTensor& mask,
+    double dropout,
+    bool is_causal,
+    std::optional<double> scale,
+    bool enable_gqa) {
+  if (query.is_nested() || key.is_nested() || value.is_nested()) {
+    return static_cast<int64_t>(at::SDPBackend::math);
+  }
+  return at::_ops::_fused_sdp_choice::redispatch(
+      c10::DispatchKeySet(backing_key()), stand_in(query), stand_in(key), stand_in(value),
+      mask ? OptionalTensor(stand_in(mask)) : mask, dropout, is_causal, scale, enable_gqa);
+}
+
+// Having chosen flash attention, PyTorch calls the CPU's operator for any device not named cuda.
+std::tuple<Tensor, Tensor> flash_attention_on_gpu(
+    const Tensor& query,
+    const Tensor& key,
+    const Tensor& value,
+    double dropout,
+    bool is_causal,
+    const OptionalTensor& mask,
+    std::optional<double> scale) {
+  TORCH_CHECK(!mask || !mask->defined(), "flash attention on a GPU takes no mask");
+  const int64_t head_size = query.sym_size(-1).guard_int(__FILE__, __LINE__);
+  const int64_t padding = -head_size & 7; // the kernel wants a multiple of 8
+  const auto pad = [&](const Tensor& x) { return padding ? at::pad(x, {0, padding}) : x; };
+  const auto results = at::_scaled_dot_product_flash_attention(
+      pad(query), pad(key), pad(value), dropout, is_causal, /*return_debug_mask=*/false,
+      scale.value_or(1 / std::sqrt(head_size)));
+  const Tensor& output = std::get<0>(results);
+  return {padding ? output.narrow(-1, 0, head_size) : output, std::get<1>(results)};
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor, int64_t> batch_norm_on_gpu(
+    const Tensor& input,
+    const OptionalTensor& weight,
+    const OptionalTensor& bias,
+    const OptionalTensor& mean,
+    const OptionalTensor& variance,
+    bool training,
+    double momentum,
+    double eps,
+    bool cudnn_enabled) {
+  constexpr auto kCudnn = at::native::BatchNormBackend::Cudnn;
+  if (at::isTensorSubclassLike(input) || input.numel() == 0 ||
+      at::native::_select_batch_norm_backend(
+          stand_in(input), stand_in(weight), stand_in(bias), stand_in(mean), stand_in(variance),
+          training, eps) != kCudnn) {
+    return at::native::_batch_norm_impl_index(
+        input, weight, bias, mean, variance, training, momentum, eps, cudnn_enabled);
+  }
+  const auto dense = [](const OptionalTensor& x) {
+    return x && x->defined() ? x->contiguous() : Tensor();
+  };
+  return std::tuple_cat(
+      at::cudnn_batch_norm(
+          input.contiguous(input.suggest_memory_format()), dense(weight), dense(bias), dense(mean),
+          dense(variance), training, momentum, eps),
+      std::tuple(static_cast<int64_t>(kCudnn)));
+}
+
+// The CPU's kernel takes no generator, and other threads may be drawing from its default one.
+std::tuple<Tensor, Tensor> dropout_on_cpu(
+    const Tensor& input,
+    double probability,
+    std::optional<bool> train) {
+  if (!train.value_or(true)) {
+    return {input.clone(), at::ones_like(input, at::kBool)};
+  }
+  Tensor output = at::empty_like(input).bernoulli_(1 - probability);
+  Tensor mask = output.to(at::kBool, /*non_blocking=*/false, /*copy=*/true);
+  output.mul_(input).mul_(probability == 1 ? 0 : 1 / (1 - probability));
+  return {std::move(output), std::move(mask)};
+}
+
+Tensor one_hot(const Tensor& classes, int64_t count) {
+  const bool is_int32 = classes.scalar_type() == at::kInt;
+  return at::native::one_hot(is_int32 ? classes.to(at::kLong) : classes, count);
+}
+
+} // namespace
+
+void register_composites(Overrides& overrides) {
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
+  overrides.add_composite("aten::one_hot", TORCH_FN(one_hot));
+  if (backed_by_cpu()) {
+    overrides.add("aten::native_dropout", TORCH_FN(dropout_on_cpu));
+    register_recurrent_cells(overrides);
+  } else {
+    overrides.add_composite("aten::_batch_norm_impl_index", TORCH_FN(batch_norm_on_gpu));
+    overrides.add_composite(
+        "aten::_scaled_dot_product_flash_attention_for_cpu", TORCH_FN(flash_attention_on_gpu));
+  }
+}
+
+} // namespace npu
