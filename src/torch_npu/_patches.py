@@ -1,7 +1,6 @@
 """Every change that torch_npu makes to torch beyond registering a device, each with its reason."""
 
 import functools
-import os
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -9,11 +8,10 @@ from typing import Any
 import torch
 from torch.utils.dlpack import DLDeviceType
 
-from torch_npu import _formats, _limits
+from torch_npu import _formats
 from torch_npu._aten import autocast
 from torch_npu._backing import backing
 from torch_npu._native import core
-from torch_npu._observers import set_observer
 from torch_npu.multiprocessing import reductions
 from torch_npu.utils import storage
 
@@ -25,7 +23,6 @@ def apply() -> None:
         torch.autograd.set_multithreading_enabled(False)
     autocast.register()
     core().register_formats(_formats.describe, _formats.restore)
-    os.register_at_fork(after_in_child=_after_fork)
 
     torch.Tensor.npu = _tensor_npu  # type: ignore[attr-defined]
     _wrap(torch.Tensor, "__dlpack_device__", _dlpack_device)
@@ -83,17 +80,3 @@ def _note_map_location(original: Callable[..., Any], map_location: object) -> An
     # A rebuild function cannot otherwise tell map_location="cpu" from none.
     storage.current_load.has_map_location = map_location is not None
     return original(map_location)
-
-
-def _after_fork() -> None:
-    # A chip's runtime does not survive a fork. The CPU's would, and would hide the mistake.
-    if core().was_used():
-        set_observer("fork", _refuse_forked_use)
-
-
-def _refuse_forked_use(*_: object) -> None:
-    _limits.refuse(
-        "work in a process that was forked after the npu had been used",
-        "Cannot re-initialize NPU in forked subprocess: use the 'spawn' start method.",
-    )
-    set_observer("fork", None)

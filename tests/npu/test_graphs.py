@@ -121,3 +121,21 @@ def test_misuse():
     with pytest.raises(RuntimeError, match="auto_dispatch_capture"):
         graph.update([{}])
     assert torch.npu.current_stream() == torch.npu.default_stream()
+
+
+def test_graphed_callables_accumulate_gradients_like_eager_ones():
+    eager = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.Tanh()).npu()
+    sample = torch.zeros(4, 3, device="npu", requires_grad=True)
+    graphed = torch.npu.make_graphed_callables(copy.deepcopy(eager), (sample,))
+    batches = torch.randn(2, 4, 3, device="npu")
+
+    def gradients(model):
+        inputs = batches.clone().requires_grad_()
+        for batch in range(2):
+            model(inputs[batch]).square().sum().backward()
+        return inputs.grad, [parameter.grad for parameter in model.parameters()]
+
+    torch.testing.assert_close(gradients(graphed), gradients(eager))
+    with pytest.raises(RuntimeError, match="captured for"):
+        graphed(batches[0, :1])
+    assert graphed.eval()(batches[0, :1]).shape == (1, 2)

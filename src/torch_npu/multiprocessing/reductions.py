@@ -20,6 +20,30 @@ _reduce_other_tensor = torch_reductions.reduce_tensor
 _shared = weakref.WeakValueDictionary[tuple[int, int], torch.UntypedStorage]()
 
 
+class _Handle:
+    """Pickles as the memory behind an npu storage, and unpickles as that backing memory."""
+
+    def __init__(self, storage: torch.UntypedStorage) -> None:
+        self.storage = storage
+
+    def __reduce__(self) -> Reduced:
+        storage = self.storage
+        as_bytes = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+        twin = core().to_backing(as_bytes)
+        if twin.is_cuda:
+            return _reduce_other_tensor(twin)
+        memory = twin.untyped_storage()
+        reduced = torch_reductions.reduce_storage(memory)  # moves the bytes to shared memory
+        core().follow_backing(storage)
+        if memory.data_ptr() == storage.data_ptr():  # otherwise it was borrowed, and a copy goes
+            _shared[memory.data_ptr(), storage.device.index] = storage
+        return reduced
+
+
+#: A pickle must hold each storage once: a process cannot be started with one descriptor twice.
+_handles = weakref.WeakValueDictionary[int, _Handle]()
+
+
 def reduce_tensor(tensor: torch.Tensor) -> Reduced:
     """`torch.multiprocessing.reductions.reduce_tensor`, for npu tensors too."""
     is_dense = tensor.layout == torch.strided and not tensor.is_nested
@@ -29,24 +53,12 @@ def reduce_tensor(tensor: torch.Tensor) -> Reduced:
     tensor = tensor.resolve_conj().resolve_neg()
     storage, index = tensor.untyped_storage(), tensor.device.index
     geometry = tensor.size(), tensor.stride(), tensor.storage_offset()
-    memory = index, _share(storage), storage.nbytes(), 0
+    memory = index, _handles.setdefault(storage._cdata, _Handle(storage)), storage.nbytes(), 0
     # Callers change the device at its place in upstream's tuple, so the unused fields stay.
     return rebuild_npu_tensor, (
         *(type(tensor), *geometry, torch.TypedStorage, tensor.dtype, *memory),
         *(tensor.requires_grad, None, 0, None, False),
     )
-
-
-def _share(storage: torch.UntypedStorage) -> Reduced:
-    twin = core().to_backing(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage))
-    memory = twin.untyped_storage()
-    if twin.is_cuda:
-        return _reduce_other_tensor(twin)
-    handle = torch_reductions.reduce_storage(memory)  # moves the bytes to shared memory
-    core().follow_backing(storage)
-    if memory.data_ptr() == storage.data_ptr():  # otherwise it was borrowed, and a copy is sent
-        _shared[memory.data_ptr(), storage.device.index] = storage
-    return handle
 
 
 def rebuild_npu_tensor(
@@ -57,7 +69,7 @@ def rebuild_npu_tensor(
     storage_cls: type,
     dtype: torch.dtype,
     storage_device: int,
-    storage_handle: Reduced,
+    storage_handle: _Handle | torch.UntypedStorage | torch.Tensor,
     storage_size_bytes: int,
     storage_offset_bytes: int,
     requires_grad: bool,
@@ -67,8 +79,10 @@ def rebuild_npu_tensor(
     event_sync_required: bool,
 ) -> torch.Tensor:
     """Undo `reduce_tensor`. Here `storage_handle` says all that there is to say of the memory."""
-    rebuild, arguments = storage_handle
-    memory = rebuild(*arguments)
+    memory: Any = storage_handle
+    if isinstance(memory, _Handle):  # it has not been through a pickle
+        rebuild, arguments = memory.__reduce__()
+        memory = rebuild(*arguments)
     if isinstance(memory, torch.Tensor):
         memory = memory.untyped_storage()
     key = memory.data_ptr(), storage_device

@@ -1,6 +1,7 @@
 """Finding, choosing and describing devices."""
 
 import dataclasses
+import functools
 import os
 import re
 import warnings
@@ -8,8 +9,10 @@ from collections.abc import Callable
 
 import torch
 
+from torch_npu import _limits
 from torch_npu._backing import backing
 from torch_npu._native import core
+from torch_npu._observers import set_observer
 from torch_npu._settings import settings
 
 __all__ = [
@@ -62,12 +65,27 @@ def device_count() -> int:
 
 
 def init() -> None:
-    """Raise unless there is an npu. The device itself starts when torch_npu is imported."""
+    """Raise unless there is an npu. PyTorch calls this before the first npu tensor."""
     if not is_available():
         raise RuntimeError(
             "There is no npu device. TORCH_NPU_BACKING must be cpu or cuda on a machine with a "
             "GPU, and ASCEND_RT_VISIBLE_DEVICES must not be empty."
         )
+    _watch_forks()
+
+
+@functools.cache
+def _watch_forks() -> None:
+    # A chip's runtime does not survive a fork. The CPU's would, and would hide the mistake.
+    os.register_at_fork(after_in_child=lambda: set_observer("fork", _refuse_forked_use))
+
+
+def _refuse_forked_use(*_: object) -> None:
+    _limits.refuse(
+        "work in a process that was forked after the npu had been used",
+        "Cannot re-initialize NPU in forked subprocess: use the 'spawn' start method.",
+    )
+    set_observer("fork", None)
 
 
 def is_initialized() -> bool:
@@ -103,6 +121,7 @@ def device_index(device: Device) -> int:
 def set_device(device: Device) -> None:
     """Choose this thread's current device. A negative index changes nothing, as on CUDA."""
     if not (isinstance(device, int) and device < 0):
+        init()
         index = device_index(device)
         core().set_device(index)
 
