@@ -8,15 +8,25 @@ import torch
 
 from torch_npu._native.cache import ensure_built
 from torch_npu._native.compiler import BuildError
-from torch_npu._native.targets import core_target, kernel_target
+from torch_npu._native.targets import Target, core_target, hccl_target, kernel_target
 
-__all__ = ["BuildError", "core", "load_kernels"]
+__all__ = ["BuildError", "core", "hccl", "load_kernels"]
 
 
 @functools.cache
 def core() -> ModuleType:
     """The device core, as `csrc/module.cpp` binds it."""
-    spec = importlib.util.spec_from_file_location("npu_core", ensure_built(core_target()))
+    return _load_module(core_target())
+
+
+@functools.cache
+def hccl() -> ModuleType:
+    """The bridge from c10d to `torch_npu.distributed`, as `csrc/hccl/backend.cpp` binds it."""
+    return _load_module(hccl_target())
+
+
+def _load_module(target: Target) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"npu_{target.name}", ensure_built(target))
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

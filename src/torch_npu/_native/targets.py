@@ -37,6 +37,13 @@ def core_target() -> Target:
     )
 
 
+def hccl_target() -> Target:
+    """Apart from the core, since only distributed programs need it."""
+    return core_target()._replace(
+        name="hccl", units=((SOURCES / "hccl" / "backend.cpp",),), headers=()
+    )
+
+
 def kernel_target(name: str) -> Target:
     """One library for each source file, so that a program compiles only what it calls."""
     kernels = SOURCES / "kernels"
@@ -54,4 +61,4 @@ def kernel_target(name: str) -> Target:
 
 def all_targets() -> list[Target]:
     kernels = sorted((SOURCES / "kernels").glob("*.cpp"))
-    return [core_target(), *(kernel_target(source.stem) for source in kernels)]
+    return [core_target(), hccl_target(), *(kernel_target(source.stem) for source in kernels)]
