@@ -2,6 +2,7 @@
 
 import torch
 
+from torch_npu._C import _distributed_c10d as _distributed_c10d
 from torch_npu.npu import devices, npu_config, streams
 
 _npu_getDevice = devices.current_device

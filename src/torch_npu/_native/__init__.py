@@ -8,9 +8,15 @@ import torch
 
 from torch_npu._native.cache import ensure_built
 from torch_npu._native.compiler import BuildError
-from torch_npu._native.targets import Target, core_target, hccl_target, kernel_target
+from torch_npu._native.targets import (
+    Target,
+    core_target,
+    hccl_target,
+    kernel_target,
+    torchscript_target,
+)
 
-__all__ = ["BuildError", "core", "hccl", "load_kernels"]
+__all__ = ["BuildError", "core", "hccl", "load_kernels", "torchscript"]
 
 
 @functools.cache
@@ -23,6 +29,12 @@ def core() -> ModuleType:
 def hccl() -> ModuleType:
     """The bridge from c10d to `torch_npu.distributed`, as `csrc/hccl/backend.cpp` binds it."""
     return _load_module(hccl_target())
+
+
+@functools.cache
+def torchscript() -> ModuleType:
+    """What `jit.optimize` needs of TorchScript's graphs, as `csrc/torchscript.cpp` binds it."""
+    return _load_module(torchscript_target())
 
 
 def _load_module(target: Target) -> ModuleType:

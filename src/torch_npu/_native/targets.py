@@ -44,6 +44,13 @@ def hccl_target() -> Target:
     )
 
 
+def torchscript_target() -> Target:
+    """Apart from the core, since only `jit.optimize` needs it."""
+    return core_target()._replace(
+        name="torchscript", units=((SOURCES / "torchscript.cpp",),), headers=()
+    )
+
+
 def kernel_target(name: str) -> Target:
     """One library for each source file, so that a program compiles only what it calls."""
     kernels = SOURCES / "kernels"
@@ -61,4 +68,5 @@ def kernel_target(name: str) -> Target:
 
 def all_targets() -> list[Target]:
     kernels = sorted((SOURCES / "kernels").glob("*.cpp"))
-    return [core_target(), hccl_target(), *(kernel_target(source.stem) for source in kernels)]
+    modules = core_target(), hccl_target(), torchscript_target()
+    return [*modules, *(kernel_target(source.stem) for source in kernels)]

@@ -1,0 +1,1 @@
+"""Operators that fuse communication between ranks with computation."""

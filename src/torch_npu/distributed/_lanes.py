@@ -1,0 +1,172 @@
+"""Where communication runs. A lane does its jobs in order, as a chip's HCCL stream does."""
+
+import logging
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from datetime import timedelta
+from typing import Protocol
+
+import torch
+import torch.distributed as dist
+
+Job = Callable[[], None]
+#: Told the error's text, or None on success.
+Listener = Callable[[str | None], None]
+
+_log = logging.getLogger("torch_npu.distributed")
+
+
+class Transfer(Protocol):
+    """A job that has been submitted. `csrc/hccl/backend.cpp` presents it as a c10d Work."""
+
+    def wait(self, timeout: timedelta | None) -> None: ...
+    def is_completed(self) -> bool: ...
+    def has_failed(self) -> bool: ...
+    def when_done(self, listener: Listener) -> None: ...
+
+
+class HostTransfer:
+    def __init__(self) -> None:
+        self._future: futures.Future[None] = futures.Future()
+
+    def run(self, job: Job) -> None:
+        try:
+            job()
+        except Exception as error:
+            # Nobody is obliged to wait for it, and then this is the only trace.
+            _log.warning("an asynchronous hccl call failed: %s", error)
+            self._future.set_exception(error)
+        else:
+            self._future.set_result(None)
+
+    def wait(self, timeout: timedelta | None) -> None:
+        try:
+            self._future.result(timeout.total_seconds() if timeout else None)
+        except futures.TimeoutError:
+            raise dist.DistBackendError(f"hccl: timed out after waiting for {timeout}") from None
+
+    def is_completed(self) -> bool:
+        return self._future.done()
+
+    def has_failed(self) -> bool:
+        return self._future.done() and self._future.exception() is not None
+
+    def when_done(self, listener: Listener) -> None:
+        def report(future: futures.Future[None]) -> None:
+            error = future.exception()
+            listener(None if error is None else str(error))
+
+        self._future.add_done_callback(report)
+
+
+class Together:
+    """Several transfers as one. With none, it stands for a job that has already run."""
+
+    def __init__(self, parts: Sequence[Transfer] = ()) -> None:
+        self._parts = parts
+
+    def wait(self, timeout: timedelta | None) -> None:
+        for part in self._parts:
+            part.wait(timeout)
+
+    def is_completed(self) -> bool:
+        return all(part.is_completed() for part in self._parts)
+
+    def has_failed(self) -> bool:
+        return any(part.has_failed() for part in self._parts)
+
+    def when_done(self, listener: Listener) -> None:
+        if not self._parts:
+            return listener(None)
+        # By halves, so that the listeners nest only as deep as the logarithm of the count.
+        first, second = self._parts[: len(self._parts) // 2], self._parts[len(self._parts) // 2 :]
+        if not first:
+            return second[0].when_done(listener)
+        Together(first).when_done(
+            lambda error: listener(error) if error else Together(second).when_done(listener)
+        )
+
+
+class ThreadLane:
+    """A thread of its own, started by the first job that the caller does not wait for."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.Queue[tuple[HostTransfer, Job] | None] = queue.Queue()
+        # A daemon: a rank that fails with a receive outstanding must still be able to exit.
+        self._thread = threading.Thread(target=self._serve, name="hccl", daemon=True)
+        self._submitting = threading.Lock()
+
+    def submit(self, job: Job, blocking: bool) -> Transfer:
+        transfer = HostTransfer()
+        if threading.current_thread() is self._thread:
+            # From a future's callback, as in DDP's PowerSGD hook, which would wait on itself.
+            transfer.run(job)
+            return transfer
+        with self._submitting:
+            if blocking:
+                self._jobs.join()
+                job()
+                return Together()
+            if self._thread.ident is None:
+                self._thread.start()
+            self._jobs.put((transfer, job))
+        return transfer
+
+    def drain(self) -> None:
+        if threading.current_thread() is not self._thread:
+            self._jobs.join()
+
+    def close(self, grace: float) -> None:
+        """End the thread after its jobs, waiting at most `grace` seconds for that."""
+        if self._thread.is_alive():
+            self._jobs.put(None)
+            self._thread.join(grace)
+
+    def _serve(self) -> None:
+        while self._serve_one():
+            self._jobs.task_done()
+        self._jobs.task_done()
+
+    def _serve_one(self) -> bool:
+        # A function of its own, so that an idle thread holds no tensors of its last job.
+        item = self._jobs.get()
+        if item is not None:
+            item[0].run(item[1])
+        return item is not None
+
+
+class StreamTransfer:
+    def __init__(self, stream: torch.cuda.Stream) -> None:
+        self._stream = stream
+        self._event = stream.record_event()
+
+    def wait(self, timeout: timedelta | None) -> None:
+        torch.cuda.current_stream(self._stream.device).wait_event(self._event)
+
+    def is_completed(self) -> bool:
+        return self._event.query()
+
+    def has_failed(self) -> bool:
+        return False  # NCCL's watchdog ends the process instead
+
+    def when_done(self, listener: Listener) -> None:
+        # A future records its events on the current stream, and its consumers wait for those.
+        with torch.cuda.stream(self._stream):
+            listener(None)
+
+
+class StreamLane:
+    """A GPU stream. Its jobs only enqueue kernels, so the host never waits."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.Stream(device)
+
+    def submit(self, job: Job, tensors: Sequence[torch.Tensor]) -> Transfer:
+        self._stream.wait_stream(torch.cuda.current_stream(self._stream.device))
+        for tensor in tensors:
+            tensor.record_stream(self._stream)
+        with torch.cuda.stream(self._stream):
+            job()
+        return StreamTransfer(self._stream)
