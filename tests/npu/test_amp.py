@@ -2,6 +2,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from tests.support import run_python
+
 
 def ones(*shape, dtype=torch.float32):
     return torch.ones(shape, dtype=dtype, device="npu")
@@ -86,3 +88,32 @@ def test_later_chips_have_no_flag():
         torch.npu.get_npu_overflow_flag()
     assert torch.npu.utils.npu_check_overflow(ones(2) / 0)
     assert not torch.npu.utils.npu_check_overflow(ones(2))
+    assert torch.ops.npu.npu_get_float_status(ones(8)).tolist() == [0] * 8
+    with pytest.raises(RuntimeError, match="mode must be one of"):
+        torch.ops.npu.npu_clear_float_status(ones(8), 2)
+
+
+def test_the_flag_of_a_saturating_chip():
+    code = """
+        import torch, torch_npu
+
+        large = torch.full((2,), 4e4, dtype=torch.float16, device="npu")
+        torch.npu.clear_npu_overflow_flag()
+        (large - large).masked_fill_(large > 0, -torch.inf)
+        large.npu(1) * 2
+        assert not torch.npu.get_npu_overflow_flag()
+        large + large
+        status = torch_npu.npu_alloc_float_status(large)
+        torch_npu.npu_get_float_status(status)
+        assert status.tolist() == [1] + [0] * 7
+        assert torch.npu.utils.npu_check_overflow(0.0)
+        assert not torch.npu.get_npu_overflow_flag()
+
+        scaler, weight = torch.npu.amp.GradScaler(8.0), torch.ones(1).npu().requires_grad_()
+        scaler.scale(weight).backward()
+        large + large
+        scaler.step(torch.optim.SGD([weight], lr=1))
+        scaler.update()
+        assert (weight.item(), scaler.get_scale()) == (1, 4)
+    """
+    run_python(code, TORCH_NPU_SOC="910A")

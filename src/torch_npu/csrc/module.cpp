@@ -36,19 +36,19 @@ void start(const Config& wanted, const std::vector<std::string>& overridden) {
   register_aten(overridden);
 }
 
-void observe(const std::optional<py::function>& callback) {
+const Observer* observer_of(const std::optional<py::function>& callback) {
   if (!callback) {
-    return set_observer(nullptr);
+    return nullptr;
   }
   // Leaked, since another thread may be inside it when it is replaced.
-  set_observer(new Observer([function = *callback](const auto& op, auto arguments) {
+  return new Observer([function = *callback](const auto& op, auto arguments) {
     const py::gil_scoped_acquire gil;
     py::list values;
     for (const c10::IValue& argument : arguments) {
       values.append(torch::jit::toPyObject(argument));
     }
     function(c10::toString(op.operator_name()), values);
-  }));
+  });
 }
 
 // Leaks `function`, which PyTorch keeps until after Python has shut down.
@@ -76,7 +76,6 @@ void bind_memory(py::module_& module) {
   module.def("idle_host_bytes", &page_cache::idle_bytes);
   module.def("memory_fraction", &memory_fraction);
   module.def("set_memory_fraction", &set_memory_fraction);
-  module.def("was_used", &was_used);
   module.def("follow_backing", &follow_backing);
   module.def("uncounted_storage", &uncounted_storage);
 
@@ -133,7 +132,12 @@ PYBIND11_MODULE(npu_core, module) {
   module.def(
       "register_autocast", &register_autocast, py::arg("lower_precision"), py::arg("float32"),
       py::arg("float32_result"), py::arg("widest"));
-  module.def("observe", &observe);
+  module.def("observe", [](const std::optional<py::function>& callback) {
+    set_observer(observer_of(callback));
+  });
+  module.def("observe_results", [](const std::optional<py::function>& callback) {
+    set_result_observer(observer_of(callback));
+  });
   bind_memory(module);
   bind_formats(module);
 
@@ -142,6 +146,7 @@ PYBIND11_MODULE(npu_core, module) {
     c10::impl::getDeviceGuardImpl(kNpu)->setDevice({kNpu, index});
   });
   module.def("in_backing_scope", [] { return BackingScope::device() >= 0; });
+  module.def("backing_scope_device", [] { return static_cast<int>(BackingScope::device()); });
   module.def("call_in_backing_scope", [](c10::DeviceIndex device, const py::function& function) {
     const BackingScope scope(resolve_device(device));
     return function();

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from torch_npu.npu.graphs import NPUGraph, Pool, graph
+from torch_npu.npu.streams import Stream
 
 
 class _Graphs:
@@ -25,16 +26,16 @@ class _Graphs:
         self.inputs = [*tree_leaves(args), *self.parameters]
         if not all(isinstance(value, Tensor) for value in self.inputs):
             raise TypeError("sample_args may hold only tensors")
-        self.forward, self.backward = NPUGraph(), NPUGraph()
+        self.forward, self.backward, stream = NPUGraph(), NPUGraph(), Stream()
         for _ in range(warmups):
             function(*args)
-        with graph(self.forward, pool):
+        with graph(self.forward, pool, stream):
             self.outputs, self.structure = tree_flatten(function(*args))
 
         self.seeds = {i: torch.zeros_like(t) for i, t in enumerate(self.outputs) if t.requires_grad}
         wanted = [i for i, tensor in enumerate(self.inputs) if tensor.requires_grad and self.seeds]
         self.gradients: dict[int, Tensor] = {}
-        with graph(self.backward, pool):
+        with graph(self.backward, pool, stream):
             if wanted:
                 gradients = torch.autograd.grad(
                     [self.outputs[i] for i in self.seeds],
@@ -44,6 +45,8 @@ class _Graphs:
                 )
                 pairs = zip(wanted, gradients, strict=True)
                 self.gradients = {i: gradient for i, gradient in pairs if gradient is not None}
+        # Their history would tie the parameters' gradients to the stream of the capture.
+        self.outputs = [output.detach() for output in self.outputs]
 
     def __call__(self, *args: Any) -> Any:
         outputs = _Replay.apply(self, *tree_leaves(args), *self.parameters)

@@ -4,7 +4,6 @@
 #include <pthread.h>
 
 #include <array>
-#include <atomic>
 #include <mutex>
 
 #include "Backing.h"
@@ -48,8 +47,6 @@ class Ledger {
   static inline std::mutex mutex_;
   std::array<Account, kMaxDevices> accounts_{};
 } ledger;
-
-std::atomic<bool> anything_labelled{false};
 
 void release_allocation(void* context) {
   const std::unique_ptr<Allocation> allocation(static_cast<Allocation*>(context));
@@ -148,17 +145,12 @@ void set_memory_fraction(c10::DeviceIndex device, double fraction) {
   ledger.with(resolve_device(device), [&](auto& account) { account.fraction = fraction; });
 }
 
-bool was_used() {
-  return anything_labelled;
-}
-
 c10::DataPtr label(c10::Storage backing, c10::DeviceIndex device, int64_t format) {
   const auto bytes = static_cast<int64_t>(backing.nbytes());
   ledger.with(device, [&](auto& account) {
     account.allocations.increase(bytes > 0);
     account.bytes.increase(bytes);
   });
-  anything_labelled.store(true, std::memory_order_relaxed);
   void* data = backing.mutable_data();
   auto* allocation = new Allocation{std::move(backing), device, bytes, format};
   return {data, allocation, &release_allocation, {kNpu, device}};

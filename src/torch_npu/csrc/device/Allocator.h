@@ -36,9 +36,6 @@ void check_capacity(c10::DeviceIndex device, size_t bytes);
 double memory_fraction(c10::DeviceIndex device);
 void set_memory_fraction(c10::DeviceIndex device, double fraction);
 
-// Whether this process, or the one that it was forked from, has ever held npu memory.
-bool was_used();
-
 c10::DataPtr label(c10::Storage backing, c10::DeviceIndex device, int64_t format);
 
 // For memory that a chip would not count: swapped to the host, or another process's.
