@@ -1,0 +1,42 @@
+"""SiLU and Mish."""
+
+from collections.abc import Iterator
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from torch_npu._ops.checks import check_float
+from torch_npu._ops.declaration import operator
+from torch_npu._ops.samples import Make, Sample
+
+
+@operator("npu_silu(Tensor self) -> Tensor", evidence="manual", differentiable=[0])
+def npu_silu(self: Tensor) -> Tensor:
+    """Return x * sigmoid(x)."""
+    return F.silu(self)
+
+
+@operator("npu_silu_(Tensor(a!) self) -> Tensor(a!)", evidence="upstream test")
+def npu_silu_(self: Tensor) -> Tensor:
+    """Replace x with x * sigmoid(x)."""
+    return F.silu(self, inplace=True)
+
+
+@operator("npu_mish(Tensor self) -> Tensor", evidence="upstream test", differentiable=[0])
+def npu_mish(self: Tensor) -> Tensor:
+    """Return x * tanh(softplus(x))."""
+    return F.mish(self)
+
+
+@npu_silu.check
+@npu_silu_.check
+@npu_mish.check
+def _(self: Tensor) -> None:
+    check_float(self=self)
+
+
+@npu_silu.samples
+@npu_silu_.samples
+@npu_mish.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(make(3, 7, std=3))

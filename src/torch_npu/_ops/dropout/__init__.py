@@ -1,0 +1,1 @@
+"""Dropout that hands its mask to the caller."""

@@ -1,0 +1,1 @@
+"""Casts, and copies into another shape."""

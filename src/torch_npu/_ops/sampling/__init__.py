@@ -1,0 +1,1 @@
+"""Choosing the next token, and other steps of a decoding loop."""
