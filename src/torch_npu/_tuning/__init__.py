@@ -1,1 +1,1 @@
-"""AOE: records the operators that a program runs. Knows no operator in particular."""
+"""AOE: records the calls that a program makes, times other ways to run them, and keeps the best."""

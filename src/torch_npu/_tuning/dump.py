@@ -1,15 +1,37 @@
-"""Writes one JSON file for each distinct operator call."""
+"""Dumps: one JSON file for each distinct operator call."""
 
 import hashlib
-import json
-import os
 import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
 
-FORMAT_VERSION = 1
+from torch_npu._tuning.calls import DTYPES, TUNABLE, Call, overload_of
+from torch_npu._tuning.files import BadRecord, read_record, write_record
+
+MAX_FILE_BYTES = 16 * 2**20
+
+_CPP_DTYPES = {str(dtype).removeprefix("torch."): name for dtype, name in DTYPES.items()}
+
+
+def read_dump(path: Path) -> Call | None:
+    """The call that a dump describes, or None if it is sound but has nothing to tune."""
+    record = read_record(path, MAX_FILE_BYTES)
+    operator, arguments = record.get("operator"), record.get("arguments")
+    if not isinstance(operator, str) or not isinstance(arguments, dict):
+        raise BadRecord("it does not describe an operator call")
+    operator = operator.removesuffix(".default")
+    if operator not in TUNABLE:
+        return None
+    values = [arguments.get(item.name) for item in overload_of(operator)._schema.arguments]
+    for index, value in enumerate(values):
+        if isinstance(value, dict):
+            dtype = str(value.get("dtype"))
+            if dtype not in _CPP_DTYPES and isinstance(vars(torch).get(dtype), torch.dtype):
+                return None
+            values[index] = [_CPP_DTYPES.get(dtype), value.get("shape"), value.get("stride")]
+    return Call.checked(operator, record.get("threads"), values)
 
 
 class Dumper:
@@ -21,7 +43,8 @@ class Dumper:
 
     def __call__(self, schema: torch.FunctionSchema, arguments: list[Any]) -> None:
         # A learning rate or a fill value changes on every step, and never changes the best kernel.
-        key = (schema.name, schema.overload_name, *map(_identity, arguments, _is_data(schema)))
+        identities = map(_identity, arguments, _is_data(schema))
+        key = (schema.name, schema.overload_name, torch.get_num_threads(), *identities)
         if key not in self._seen:
             self._seen.add(key)
             self._write(schema, arguments, hashlib.sha256(repr(key).encode()).hexdigest()[:16])
@@ -29,16 +52,12 @@ class Dumper:
     def _write(self, schema: torch.FunctionSchema, arguments: list[Any], digest: str) -> None:
         operator = f"{schema.name}.{schema.overload_name or 'default'}"
         names = (argument.name for argument in schema.arguments)
-        record = {
-            "format_version": FORMAT_VERSION,
-            "operator": operator,
-            "arguments": dict(zip(names, map(_describe, arguments), strict=True)),
-        }
+        described = dict(zip(names, map(_describe, arguments), strict=True))
         path = self.folder / f"{operator.replace('::', '.')}-{digest}.json"
-        partial = path.with_suffix(f".{os.getpid()}.partial")  # ranks may share the folder
         try:
-            partial.write_text(json.dumps(record, indent=2) + "\n")
-            partial.replace(path)
+            write_record(
+                path, operator=operator, threads=torch.get_num_threads(), arguments=described
+            )
         except OSError as error:
             warnings.warn(f"set_aoe cannot write to {self.folder}: {error.strerror}", stacklevel=1)
 

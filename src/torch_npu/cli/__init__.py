@@ -2,11 +2,12 @@
 
 import click
 
+from torch_npu.cli.aoe import aoe
 from torch_npu.cli.build import build
 from torch_npu.cli.info import info
 
 
-@click.group(commands=[build, info])
+@click.group(commands=[aoe, build, info])
 @click.version_option(package_name="torch-npu-anywhere")
 def cli() -> None:
     """An npu device for PyTorch that needs no Ascend hardware."""

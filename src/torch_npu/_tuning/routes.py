@@ -1,0 +1,115 @@
+"""The ways to run a call: an algorithm, a precision and a number of threads."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from torch_npu._backing import backing
+from torch_npu._tuning.calls import CONVOLUTIONS, Call, overload_of
+
+aten = torch.ops.aten
+library = torch.library.Library("npu_tuning", "FRAGMENT")
+
+
+class Route(NamedTuple):
+    algorithm: str  #: "default" is PyTorch's own choice
+    in_float32: bool
+    threads: int
+
+    def describe(self, call: Call) -> str:
+        parts = [] if self.algorithm == "default" else [self.algorithm]
+        if call.dtype != torch.float32 and backing().type == "cpu":
+            parts.append("in float32" if self.in_float32 else "in half precision")
+        if self.threads != call.threads:
+            parts.append(f"{self.threads} thread{'s' * (self.threads > 1)}")
+        return ", ".join(parts) or "default"
+
+
+def routes_for(call: Call) -> list[Route]:
+    """Every valid route, starting with those that use all of the call's threads."""
+    on_cpu = backing().type == "cpu"
+    precisions = (False, True) if on_cpu and call.dtype != torch.float32 else (False,)
+    threads = {call.threads, max(call.threads // 2, 1), 1} if on_cpu else {call.threads}
+    return [
+        Route(algorithm, in_float32, count)
+        for count in sorted(threads, reverse=True)
+        for algorithm in _algorithms_for(call)
+        for in_float32 in precisions
+    ]
+
+
+def take_route(call: Call, route: Route | None) -> None:
+    """From now on the core runs such calls that way, or for None as if they were not tuned."""
+    if route is None:
+        torch.ops.npu_tuning.choose_default(call.operator, call.key)
+    else:
+        kernel = _kernel(call.operator, route.algorithm)
+        torch.ops.npu_tuning.choose(call.operator, call.key, kernel, *route[1:])
+
+
+def _algorithms_for(call: Call) -> list[str]:
+    arguments = call.arguments
+    if call.operator not in CONVOLUTIONS or len(arguments["weight"].shape) != 4:
+        return ["default"]
+    names = ["default", "channels_last"]
+    if backing().type == "cpu" and not arguments["transposed"]:
+        if arguments["groups"] == 1 and set(arguments["dilation"]) == {1}:
+            names.append("gemm")
+        if "grad_output" not in arguments and torch.backends.mkldnn.is_available():
+            names.append("onednn")
+    return names
+
+
+@functools.cache
+def _kernel(operator: str, algorithm: str) -> str:
+    """The name of an operator that takes the same arguments, and uses the algorithm."""
+    if algorithm == "default":
+        return operator
+    op, run = overload_of(operator), _ALGORITHMS[algorithm]
+    names = [argument.name for argument in op._schema.arguments]
+    name, _, signature = str(op._schema).removeprefix("aten::").partition("(")
+    library.define(f"{name}_{algorithm}({signature}")
+    library.impl(
+        f"{name}_{algorithm}",
+        lambda *values: run(op, dict(zip(names, values, strict=False))),
+        "CompositeExplicitAutograd",
+    )
+    return f"npu_tuning::{name}_{algorithm}"
+
+
+def _channels_last(op: Any, arguments: dict[str, Any]) -> Any:
+    for name in arguments.keys() & {"input", "weight", "grad_output"}:
+        arguments[name] = arguments[name].contiguous(memory_format=torch.channels_last)
+    return tree_map_only(Tensor, Tensor.contiguous, op(**arguments))
+
+
+def _gemm(op: Any, arguments: dict[str, Any]) -> Any:
+    """A matrix product with the unfolded input. Unlike oneDNN, it does not reorder the weights."""
+    x, weight = arguments["input"], arguments["weight"]
+    size, stride, padding = weight.shape[2:], *_pairs(arguments, "stride", "padding")
+    if "grad_output" in arguments:
+        grad, wanted = arguments["grad_output"], arguments["output_mask"]
+        return aten._slow_conv2d_backward.output_mask(grad, x, weight, size, stride, padding, wanted)
+    return aten._slow_conv2d_forward.default(x, weight, size, arguments["bias"], stride, padding)
+
+
+def _onednn(op: Any, arguments: dict[str, Any]) -> Any:
+    """PyTorch never picks it for a small input."""
+    x, weight = arguments["input"].contiguous(), arguments["weight"].contiguous()
+    geometry = _pairs(arguments, "padding", "stride", "dilation")
+    return torch.mkldnn_convolution(x, weight, arguments["bias"], *geometry, arguments["groups"])
+
+
+def _pairs(arguments: dict[str, Any], *names: str) -> list[Any]:
+    return [(arguments[name][0], arguments[name][-1]) for name in names]
+
+
+_ALGORITHMS: dict[str, Callable[[Any, dict[str, Any]], Any]] = {
+    "channels_last": _channels_last,
+    "gemm": _gemm,
+    "onednn": _onednn,
+}
