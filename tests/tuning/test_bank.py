@@ -78,7 +78,7 @@ def test_another_torch_has_its_own_bank(calls, stored, monkeypatch):
     [
         ("}", "", "not valid JSON"),
         ('"onednn"', '"os.system"', "does not exist"),
-        ("aten::convolution", "aten::from_file", "not one that is tuned"),
+        ("aten::_convolution", "aten::from_file", "not one that is tuned"),
         ('"hardware": "', '"hardware": "other ', "another machine"),
         ('"routes"', '"roads"', "no table of routes"),
     ],

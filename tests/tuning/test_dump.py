@@ -19,9 +19,9 @@ def records(folder, pattern="*"):
 def test_a_dump_has_shapes_dtypes_and_attributes(tmp_path):
     torch.npu.set_aoe(tmp_path / "new" / "folder")
     convolve(dtype=torch.float16, stride=2, padding=1)
-    (record,) = records(tmp_path / "new" / "folder", "aten.convolution.*")
+    (record,) = records(tmp_path / "new" / "folder", "aten._convolution.*")
     assert record["format_version"] == 1
-    assert record["operator"] == "aten::convolution.default"
+    assert record["operator"] == "aten::_convolution.default"
     assert record["threads"] == torch.get_num_threads()
     arguments = record["arguments"]
     assert arguments["input"] == {
@@ -73,7 +73,7 @@ def test_other_dtypes_are_left_untuned(tmp_path):
 @pytest.fixture
 def path(tmp_path):
     dumped_calls(tmp_path, convolve)
-    return next(tmp_path.glob("aten.convolution.*"))
+    return next(tmp_path.glob("aten._convolution.*"))
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,9 @@ def test_any_value_in_any_field_is_read_or_refused(path):
     @hypothesis.given(st.data(), st.recursive(leaves, st.lists, max_leaves=5))
     def check(data, value):
         record = json.loads(sound)
-        table = data.draw(st.sampled_from([record, record["arguments"], record["arguments"]["weight"]]))
+        table = data.draw(
+            st.sampled_from([record, record["arguments"], record["arguments"]["weight"]])
+        )
         table[data.draw(st.sampled_from(sorted(table)))] = value
         path.write_text(json.dumps(record))
         try:

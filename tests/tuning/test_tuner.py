@@ -27,7 +27,6 @@ def every_tunable_operator(dtype):
     for options in ({"stride": 2, "padding": 1}, {"groups": 2}, {"dilation": 2, "bias": False}):
         layer = torch.nn.Conv2d(4, 4, (3, 2), **options).to("npu", dtype)
         layer(x).sum().backward()
-    torch.jit.trace(layer, x, check_trace=False)(x)
     torch.nn.ConvTranspose2d(4, 2, 2).to("npu", dtype)(x)
     a, b = x[0].detach(), x[1].detach().mT
     torch.addmm(a[0] @ b[0], a[0], b[0], alpha=2)

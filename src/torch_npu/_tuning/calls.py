@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from torch_npu._tuning.files import BadRecord, parse_json
 
-CONVOLUTIONS = ("aten::convolution", "aten::_convolution", "aten::convolution_backward")
+CONVOLUTIONS = ("aten::_convolution", "aten::convolution_backward")
 TUNABLE = (*CONVOLUTIONS, "aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm")
 
 #: The dtypes that are tuned, and what C++ calls them.
@@ -82,7 +82,10 @@ class Call(NamedTuple):
 
     def describe(self) -> str:
         shapes = ("x".join(map(str, v.shape)) for v in self.values if isinstance(v, TensorSpec))
-        name, dtype = self.operator.removeprefix("aten::"), str(self.dtype).removeprefix("torch.")
+        name, dtype = (
+            self.operator.removeprefix("aten::").strip("_"),
+            str(self.dtype).removeprefix("torch."),
+        )
         return f"{name} {dtype} {', '.join(shapes)}"
 
     def make_arguments(self, device: str) -> dict[str, Any]:

@@ -41,7 +41,9 @@ def write_record(path: Path, **fields: Any) -> None:
     """Readers see the old file or the new one, never a part, however many write at once."""
     partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.partial")
     try:
-        partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n")
+        partial.write_text(
+            json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n"
+        )
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -72,13 +72,14 @@ def _kernel(operator: str, algorithm: str) -> str:
     op, run = overload_of(operator), _ALGORITHMS[algorithm]
     names = [argument.name for argument in op._schema.arguments]
     name, _, signature = str(op._schema).removeprefix("aten::").partition("(")
-    library.define(f"{name}_{algorithm}({signature}")
+    name = f"{algorithm}_{name.strip('_')}"
+    library.define(f"{name}({signature}")
     library.impl(
-        f"{name}_{algorithm}",
+        name,
         lambda *values: run(op, dict(zip(names, values, strict=False))),
         "CompositeExplicitAutograd",
     )
-    return f"npu_tuning::{name}_{algorithm}"
+    return f"npu_tuning::{name}"
 
 
 def _channels_last(op: Any, arguments: dict[str, Any]) -> Any:
@@ -93,7 +94,9 @@ def _gemm(op: Any, arguments: dict[str, Any]) -> Any:
     size, stride, padding = weight.shape[2:], *_pairs(arguments, "stride", "padding")
     if "grad_output" in arguments:
         grad, wanted = arguments["grad_output"], arguments["output_mask"]
-        return aten._slow_conv2d_backward.output_mask(grad, x, weight, size, stride, padding, wanted)
+        return aten._slow_conv2d_backward.output_mask(
+            grad, x, weight, size, stride, padding, wanted
+        )
     return aten._slow_conv2d_forward.default(x, weight, size, arguments["bias"], stride, padding)
 
 
