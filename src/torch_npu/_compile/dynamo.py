@@ -1,0 +1,89 @@
+"""What Dynamo has to know about npu: its runtime, its queries and upstream's backend names."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.device_interface import DeviceInterface, register_interface_for_device
+
+from torch_npu import npu
+from torch_npu._compile.patches import fold_with_guard, trace_is_npu
+
+#: Their answers are fixed when the device starts.
+_CONSTANT_QUERIES = (
+    npu.device_count,
+    npu.get_amp_supported_dtype,
+    npu.get_device_capability,
+    npu.get_device_name,
+    npu.get_device_properties,
+    npu.get_soc_version,
+    npu.is_available,
+    npu.is_bf16_supported,
+    npu.is_initialized,
+)
+
+
+class NpuInterface(DeviceInterface):
+    device = npu.device  # type: ignore[assignment]
+    Event = npu.Event  # type: ignore[assignment]
+    Stream = npu.Stream  # type: ignore[assignment]
+
+    class Worker(DeviceInterface.Worker):
+        set_device = staticmethod(npu.set_device)
+        current_device = staticmethod(npu.current_device)
+        get_device_properties = staticmethod(npu.get_device_properties)
+
+    current_device = staticmethod(npu.current_device)
+    set_device = staticmethod(npu.set_device)
+    device_count = staticmethod(npu.device_count)
+    is_available = staticmethod(npu.is_available)
+    is_bf16_supported = staticmethod(npu.is_bf16_supported)
+    memory_allocated = staticmethod(npu.memory_allocated)
+    synchronize = staticmethod(npu.synchronize)
+    current_stream = staticmethod(npu.current_stream)
+    set_stream = staticmethod(npu.set_stream)
+    stream = staticmethod(npu.stream)
+
+    @staticmethod
+    def get_raw_stream(device_idx: int) -> int:
+        return npu.current_stream(device_idx).npu_stream
+
+    @staticmethod
+    def exchange_device(device: int) -> int:
+        previous = npu.current_device()
+        npu.set_device(device)
+        return previous
+
+    maybe_exchange_device = exchange_device
+
+
+def register(dynamo: Any) -> None:
+    for name in ("npu", *(f"npu:{index}" for index in range(npu.device_count()))):
+        register_interface_for_device(name, NpuInterface)
+    for query in _CONSTANT_QUERIES:
+        dynamo.assume_constant_result(query)
+    for query in (npu.current_device, npu.is_jit_compile_false):
+        fold_with_guard(query)
+    trace_is_npu()
+    dynamo.substitute_in_graph(npu.current_stream)(_current_stream)
+    dynamo.register_backend(_inductor_backend("default"), name="npu")
+    dynamo.register_backend(_inductor_backend("reduce-overhead"), name="npugraphs")
+
+
+def _current_stream(device: Any = None) -> torch.Stream:
+    # Dynamo's own handler takes no None.
+    current = torch.accelerator.current_stream
+    return current() if device is None else current(device)
+
+
+def _inductor_backend(usual_mode: str) -> Callable[..., Any]:
+    def backend(
+        graph: torch.fx.GraphModule,
+        inputs: Sequence[Any],
+        mode: str = usual_mode,
+        options: dict[str, Any] | None = None,
+    ) -> Any:
+        settings = {**torch._inductor.list_mode_options(mode), **(options or {})}
+        return torch._inductor.compile(graph, list(inputs), settings)
+
+    return backend
