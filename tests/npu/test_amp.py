@@ -117,3 +117,13 @@ def test_the_flag_of_a_saturating_chip():
         assert (weight.item(), scaler.get_scale()) == (1, 4)
     """
     run_python(code, TORCH_NPU_SOC="910A")
+
+
+def test_autocast_and_queries_compile_without_a_graph_break():
+    def product(x):
+        with torch.npu.amp.autocast(torch.npu.is_available() and torch.npu.is_bf16_supported()):
+            return x @ x
+
+    compiled = torch.compile(product, backend="aot_eager", fullgraph=True)
+    assert compiled(ones(2, 2)).dtype == torch.float16
+    assert not torch.npu.is_autocast_enabled()

@@ -11,10 +11,11 @@ import torch
 from torch.multiprocessing import reductions as torch_reductions
 
 from torch_npu._native import core
+from torch_npu.utils.storage import bytes_of
 
 Reduced = tuple[Callable[..., Any], tuple[Any, ...]]
 
-_reduce_other_tensor = torch_reductions.reduce_tensor
+_reduce_other_tensor: Callable[[torch.Tensor], Reduced] = torch_reductions.reduce_tensor
 
 #: One backing storage must never have two npu storages on a device.
 _shared = weakref.WeakValueDictionary[tuple[int, int], torch.UntypedStorage]()
@@ -28,8 +29,7 @@ class _Handle:
 
     def __reduce__(self) -> Reduced:
         storage = self.storage
-        as_bytes = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-        twin = core().to_backing(as_bytes)
+        twin = core().to_backing(bytes_of(storage))
         if twin.is_cuda:
             return _reduce_other_tensor(twin)
         memory = twin.untyped_storage()

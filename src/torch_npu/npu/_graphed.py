@@ -49,7 +49,8 @@ class _Graphs:
         self.outputs = [output.detach() for output in self.outputs]
 
     def __call__(self, *args: Any) -> Any:
-        outputs = _Replay.apply(self, *tree_leaves(args), *self.parameters)
+        inputs = [*tree_leaves(args), *self.parameters]
+        outputs = _Replay.apply(self, *inputs)  # type: ignore[no-untyped-call]
         return tree_unflatten(outputs, self.structure)
 
 

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 from torch_npu.npu._host_reads import waits_for_device
 from torch_npu.npu.devices import check_not_capturing
+from torch_npu.utils.storage import bytes_of
 
 #: Names a storage. While a weak reference to that exists, no other storage can get its number.
 Slot = int
@@ -25,10 +26,6 @@ Slot = int
 
 def _slot(tensor: Tensor) -> Slot:
     return tensor.untyped_storage()._cdata
-
-
-def _bytes_of(storage: torch.UntypedStorage) -> Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def _tensors(values: Any) -> list[Tensor]:
@@ -70,7 +67,7 @@ class Step:
 
 class Tape(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.steps: list[Step] = []
         #: Storages that the program can reach. Replay reads and writes these very ones.
         self._kept: dict[Slot, Tensor] = {}
@@ -98,7 +95,8 @@ class Tape(TorchDispatchMode):
         written = list(_written(op, arguments))
         for tensor in written:
             if _slot(tensor) not in self._born and _slot(tensor) not in self._overwritten:
-                self._overwritten[_slot(tensor)] = _bytes_of(tensor.untyped_storage()).clone()
+                # On the host, since a chip would need no room for it.
+                self._overwritten[_slot(tensor)] = bytes_of(tensor.untyped_storage()).cpu()
         step = Step(op, {name: self._record(value) for name, value in arguments.items()}, {})
         results = op(*args, **kwargs)
 
@@ -125,13 +123,13 @@ class Tape(TorchDispatchMode):
     def finish(self) -> None:
         """Undo the writes, and sort the new storages into results and temporaries."""
         for slot, before in self._overwritten.items():
-            _bytes_of(self._kept[slot].untyped_storage())[: len(before)].copy_(before)
+            bytes_of(self._kept[slot].untyped_storage())[: len(before)].copy_(before)
         for slot, reference in self._born.items():
             storage = torch.UntypedStorage._new_with_weak_ptr(reference.cdata)
             if storage is None:
                 self._last_step[slot].last_uses.append(slot)
             else:
-                self._kept[slot] = _bytes_of(storage)
+                self._kept[slot] = bytes_of(storage)
         self._overwritten.clear()
 
     def replay(self) -> None:

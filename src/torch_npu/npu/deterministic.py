@@ -31,17 +31,17 @@ class _Switch(torch.autograd.Function):
 
 def enable_deterministic_with_backward(tensor: Tensor) -> Tensor:
     """Start a deterministic stretch at `tensor`, for forward and backward alike."""
-    return _Switch.apply(tensor, True)
+    return _Switch.apply(tensor, True)  # type: ignore[no-untyped-call]
 
 
 def disable_deterministic_with_backward(tensor: Tensor) -> Tensor:
     """End the deterministic stretch at `tensor`."""
-    return _Switch.apply(tensor, False)
+    return _Switch.apply(tensor, False)  # type: ignore[no-untyped-call]
 
 
 def set_deterministic_level(level: int) -> None:
     """0 is off. Every higher level is `torch.use_deterministic_algorithms(True)` here."""
-    if not isinstance(level, int) or level < 0:
-        raise ValueError(f"level must be 0 or a higher integer, but got {level!r}")
+    if level not in range(4):
+        raise ValueError(f"level must be 0, 1, 2 or 3, but got {level!r}")
     torch.use_deterministic_algorithms(level > 0)
     options.stored["DETERMINISTIC_LEVEL"] = str(level)

@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
@@ -35,6 +36,7 @@ __all__ = [
 ]
 
 Device = torch.device | str | int | None
+Function = TypeVar("Function", bound=Callable[..., object])
 
 #: What `synchronize` waits for beside the backing device, such as collectives on threads.
 background_waits: list[Callable[[], None]] = []
@@ -55,11 +57,19 @@ class DeviceProperties:
     gcnArchName: None = None
 
 
+def _constant(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, which would import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@_constant
 def is_available() -> bool:
     """Whether there is an npu. False while TORCH_NPU_BACKING leaves the device off."""
     return device_count() > 0
 
 
+@_constant
 def device_count() -> int:
     return backing().npu_count
 
@@ -88,6 +98,7 @@ def _refuse_forked_use(*_: object) -> None:
     set_observer("fork", None)
 
 
+@_constant
 def is_initialized() -> bool:
     return is_available()
 
@@ -179,6 +190,7 @@ def get_device_properties(device_name: Device = None) -> DeviceProperties:
     return DeviceProperties(name=settings().chip.name, total_memory=settings().chip.memory)
 
 
+@_constant
 def get_device_name(device_name: Device = None) -> str:
     return get_device_properties(device_name).name
 
@@ -200,10 +212,12 @@ def current_blas_handle() -> None:
     warnings.warn("An npu has no BLAS handle.", stacklevel=2)
 
 
+@_constant
 def get_soc_version() -> int:
     return settings().chip.soc_version
 
 
+@_constant
 def is_bf16_supported(including_emulation: bool = False) -> bool:
     return settings().chip.has_bfloat16
 

@@ -69,14 +69,14 @@ class NPUGraph:
         self._pool = pool or graph_pool_handle()
         self._rng_states = random.get_rng_state_all()
         self._tape = Tape()
-        self._tape.__enter__()
+        self._tape.__enter__()  # type: ignore[no-untyped-call]
         core().set_capturing(True)
 
     def capture_end(self) -> None:
         if self._tape is None or self._is_finished:
             raise RuntimeError("capture_end() was called without capture_begin().")
         core().set_capturing(False)
-        self._tape.__exit__(None, None, None)
+        self._tape.__exit__(None, None, None)  # type: ignore[no-untyped-call]
         self._tape.finish()
         random.set_rng_state_all(self._rng_states)
         self._is_finished = True

@@ -21,7 +21,7 @@ __all__ = [
     "stream",
 ]
 
-_NPU = int(torch._C._autograd.DeviceType.PrivateUse1)
+_NPU = torch.autograd.DeviceType.PrivateUse1.value
 _CPU_STREAM_IDS = {0, *range(3 * 32, 5 * 32)}  # the pools of csrc/device/Guard.cpp
 
 
@@ -45,7 +45,7 @@ class Stream(torch.Stream):
         return torch.cuda.Stream(
             stream_id=self.stream_id,
             device_index=self.device_index % backing().device_count,
-            device_type=int(torch._C._autograd.DeviceType.CUDA),
+            device_type=torch.autograd.DeviceType.CUDA.value,
         ).cuda_stream
 
     @property

@@ -1,4 +1,4 @@
-"""Loads the checkpoints that upstream wrote before 2.1, which name this module in their pickles."""
+"""Storages. The checkpoints that upstream wrote before 2.1 name this module in their pickles."""
 
 import threading
 from collections import OrderedDict
@@ -16,6 +16,11 @@ class _Load(threading.local):
 
 #: The `torch.load` call that this thread began last.
 current_load = _Load()
+
+
+def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
+    """A uint8 tensor on the whole storage."""
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def _rebuild_npu_tensor(
