@@ -76,14 +76,5 @@ def quant_matmul(
 ) -> Any:
     if scale.dtype == torch.int64:  # from npu_trans_quant_param
         scale = (scale.int() & -(2**13)).view(torch.float32)
-    if bias is not None and bias.is_floating_point():
-        bias = bias.float()
-    return simd("quant_matmul", "quant_matmul")(
-        x1.contiguous(),
-        x2 if 1 in x2.stride() else x2.contiguous(),
-        scale.float().expand(x2.shape[1]).contiguous(),
-        None if pertoken_scale is None else pertoken_scale.float().contiguous(),
-        None if bias is None else bias.contiguous(),
-        _FLOATS[output_dtype],
-        _HAS_VNNI,
-    )
+    multiply = simd("quant_matmul", "quant_matmul")
+    return multiply(x1, x2, scale, pertoken_scale, bias, _FLOATS[output_dtype], _HAS_VNNI)

@@ -23,7 +23,7 @@ struct Avx2 {
   using Activation = int16_t;
   static constexpr int kDepth = 2, kLanes = 8, kShift = 0;
   // A tile of sums and its operands fill the registers.
-  static constexpr int kPanelRows = 5, kPanelVectors = 2, kDotRows = 2;
+  static constexpr int kPanelRows = 5, kDotRows = 2;
 
   static Vector broadcast(int32_t lane) {
     return _mm256_set1_epi32(lane);
@@ -54,7 +54,7 @@ struct Vnni {
   using Vector = __m512i;
   using Activation = uint8_t;
   static constexpr int kDepth = 4, kLanes = 16, kShift = 128;
-  static constexpr int kPanelRows = 6, kPanelVectors = 4, kDotRows = 6;
+  static constexpr int kPanelRows = 6, kDotRows = 6;
 
   static Vector broadcast(int32_t lane) {
     return _mm512_set1_epi32(lane);
@@ -90,7 +90,10 @@ struct Vnni {
 };
 #endif
 
-constexpr int64_t kBandRows = 256;
+// A band of activations and its sums with one block of columns stay in a core's L2 cache.
+constexpr int64_t kBandRows = 256, kBlockSums = 65536;
+// How far ahead to fetch the weight: rows when packing panels, and bytes in a dot product.
+constexpr int64_t kRowsAhead = 32, kBytesAhead = 512;
 
 int64_t round_up(int64_t value, int64_t step) {
   return (value + step - 1) / step * step;
@@ -143,7 +146,6 @@ class Product {
  public:
   // How many weights fill a vector. It is also the width of a panel.
   static constexpr int64_t kSpan = Isa::kDepth * Isa::kLanes;
-  static_assert(Isa::kPanelVectors == Isa::kDepth);
 
   // Shifted activations get a last row of zeros, whose sums are what the shift adds to the others.
   Product(Matrix<const int8_t> x, int64_t rows, int64_t depth)
@@ -172,7 +174,7 @@ class Product {
   // For a weight that is contiguous along N. A few of its rows at a time are interleaved into
   // panels, which stay in the cache while every row of activations passes.
   void by_panels(Matrix<const int8_t> weight, int64_t width, Matrix<int32_t> sums) const {
-    const int64_t slab = std::clamp<int64_t>(rows_ * 8, 32, 32768 / sizeof(Vector) / 4 * Isa::kDepth);
+    const int64_t slab = std::clamp<int64_t>(rows_ * 8, 64, 256 * Isa::kDepth);
     const int64_t count = round_up(width, kSpan) / kSpan;
     const Scratch<int32_t> panels(count, (slab + 1) * Isa::kLanes);
     for (int64_t k = 0; k < depth_; k += slab) {
@@ -207,16 +209,17 @@ class Product {
     return Isa::load_weights(padded);
   }
 
-  static void pack(Matrix<const int8_t> weight, int64_t depth, int64_t width, Matrix<int32_t> panels) {
+  static void pack(
+      Matrix<const int8_t> weight, int64_t depth, int64_t width, Matrix<int32_t> panels) {
     for (int64_t k = 0; k < depth; k += Isa::kDepth) {
       for (int64_t column = 0; column < width; column += kSpan) {
         const bool is_whole = k + Isa::kDepth <= depth && column + kSpan <= width;
         Vector rows[Isa::kDepth];
         NPU_UNROLL for (int i = 0; i < Isa::kDepth; ++i) {
           const int8_t* source = weight[k + i] + column;
-          __builtin_prefetch(source + kAhead * weight.stride, 0, 2);
-          rows[i] = is_whole ? Isa::load_weights(source)
-                             : load_last(source, k + i < depth ? std::min(kSpan, width - column) : 0);
+          __builtin_prefetch(source + kRowsAhead * weight.stride, 0, 2);
+          const int64_t count = k + i < depth ? std::min(kSpan, width - column) : 0;
+          rows[i] = is_whole ? Isa::load_weights(source) : load_last(source, count);
         }
         Isa::interleave(rows, reinterpret_cast<Vector*>(panels[column / kSpan]) + k);
       }
@@ -226,7 +229,7 @@ class Product {
   template <int kRows>
   [[gnu::noinline]] static void panel_tile(
       Activations x, const Vector* panel, int64_t depth, Matrix<int32_t> sums, bool is_first) {
-    constexpr int kVectors = Isa::kPanelVectors;
+    constexpr int kVectors = Isa::kDepth;
     Vector tile[kRows][kVectors];
     NPU_UNROLL for (int row = 0; row < kRows; ++row) {
       NPU_UNROLL for (int i = 0; i < kVectors; ++i) {
@@ -251,7 +254,8 @@ class Product {
   }
 
   template <int kRows>
-  [[gnu::noinline]] void dot_tile(Activations x, const int8_t* const* columns, Matrix<int32_t> sums) const {
+  [[gnu::noinline]] void dot_tile(
+      Activations x, const int8_t* const* columns, Matrix<int32_t> sums) const {
     const int64_t whole = depth_ / kSpan * kSpan;
     Vector last[4];
     for (int i = 0; i < 4 && whole < depth_; ++i) {
@@ -270,6 +274,7 @@ class Product {
       Vector weights[4];
       NPU_UNROLL for (int i = 0; i < 4; ++i) {
         weights[i] = Isa::load_weights(columns[i] + k);
+        __builtin_prefetch(columns[i] + k + kBytesAhead);
       }
       step(k, weights);
     }
@@ -282,7 +287,6 @@ class Product {
     }
   }
 
-  static constexpr int64_t kAhead = 8;
   int64_t rows_, depth_;
   Scratch<Activation> activations_;
 };
@@ -294,9 +298,15 @@ struct Scaling {
   const float* row_scale;
   const float* float_bias;
 
-  // `sums` and `excess` start at `first`, and may be read up to a whole pack.
+  // `sums` start at column `first`, as does the `excess` of shifted activations.
   template <typename T>
-  void write(T* y, int64_t row, int64_t first, int64_t width, const int32_t* sums, const int32_t* excess) const {
+  void write(
+      T* y,
+      int64_t row,
+      int64_t first,
+      int64_t width,
+      const int32_t* sums,
+      const int32_t* excess) const {
     using Integers = at::vec::Vectorized<int32_t>;
     const float token = row_scale ? row_scale[row] : 1.f;
     for_packs(0, width, [&](int64_t i, auto count) {
@@ -311,7 +321,8 @@ struct Scaling {
         }
         return at::vec::convert<float>(exact);
       };
-      Pack value = Pack(half(i), half(i + Vec::size())) * load(column_scale + first + i, count) * token;
+      Pack value(half(i), half(i + Vec::size()));
+      value = value * load(column_scale + first + i, count) * token;
       if (float_bias) {
         value = value + load(float_bias + first + i, count);
       }
@@ -325,15 +336,16 @@ void multiply(const Tensor& x, const Tensor& weight, const Scaling& scaling, Ten
   const int64_t k = weight.size(0), n = weight.size(1), m = x.numel() / k;
   const bool along_n = weight.stride(1) == 1;
   const Matrix<const int8_t> inputs{x.const_data_ptr<int8_t>(), k};
-  const Matrix<const int8_t> weights{weight.const_data_ptr<int8_t>(), weight.stride(along_n ? 0 : 1)};
+  const Matrix<const int8_t> weights{
+      weight.const_data_ptr<int8_t>(), weight.stride(along_n ? 0 : 1)};
   constexpr int64_t kSpan = Product<Isa>::kSpan;
 
-  // A band of activations, and the sums of one block of columns, stay in a core's L2 cache.
   const int64_t bands = (m + kBandRows - 1) / kBandRows, band = (m + bands - 1) / bands;
   for (int64_t top = 0; top < m; top += band) {
     const int64_t rows = std::min(band, m - top);
     const Product<Isa> product(inputs.from(top, 0), rows, k);
-    const int64_t block = along_n ? round_up(std::min<int64_t>(32768 / rows, 4096), kSpan) : 64;
+    const int64_t widest = along_n ? std::min<int64_t>(kBlockSums / rows, 2048) : 128;
+    const int64_t block = round_up(widest, kSpan);
     const int64_t grain = std::max<int64_t>(16 * kGrain / (rows * k * kSpan), 1);
     at::parallel_for(0, round_up(n, kSpan) / kSpan, grain, [&](int64_t first, int64_t last) {
       const int64_t end = std::min(last * kSpan, n);
@@ -357,24 +369,33 @@ void multiply(const Tensor& x, const Tensor& weight, const Scaling& scaling, Ten
   }
 }
 
-// x is contiguous and (..., K). The weight is (K, N), with a stride of 1 along either dimension.
+// x is (..., K) and the weight is (K, N). The column scale may be a single value.
 Tensor quant_matmul(
-    const Tensor& x,
-    const Tensor& weight,
+    Tensor x,
+    Tensor weight,
     const Tensor& column_scale,
     const std::optional<Tensor>& row_scale,
     const std::optional<Tensor>& bias,
     at::ScalarType dtype,
     bool has_vnni) {
+  x = x.contiguous();
+  if (weight.stride(0) != 1 && weight.stride(1) != 1) {
+    weight = weight.contiguous();
+  }
   auto sizes = x.sizes().vec();
   sizes.back() = weight.size(1);
   Tensor output = x.new_empty(sizes, dtype);
+
+  const auto floats = [](const Tensor& tensor) { return tensor.to(at::kFloat).contiguous(); };
   const bool is_integer = bias && bias->scalar_type() == at::kInt;
+  const Tensor columns = floats(column_scale.expand(weight.size(1)));
+  const Tensor rows = row_scale ? floats(*row_scale) : Tensor();
+  const Tensor biases = !bias ? Tensor() : is_integer ? bias->contiguous() : floats(*bias);
   const Scaling scaling{
-      is_integer ? bias->const_data_ptr<int32_t>() : nullptr,
-      column_scale.const_data_ptr<float>(),
-      row_scale ? row_scale->const_data_ptr<float>() : nullptr,
-      bias && !is_integer ? bias->const_data_ptr<float>() : nullptr};
+      is_integer ? biases.const_data_ptr<int32_t>() : nullptr,
+      columns.const_data_ptr<float>(),
+      row_scale ? rows.const_data_ptr<float>() : nullptr,
+      bias && !is_integer ? biases.const_data_ptr<float>() : nullptr};
 #ifdef CPU_CAPABILITY_AVX512
   if (has_vnni) {
     multiply<Vnni>(x, weight, scaling, output);
