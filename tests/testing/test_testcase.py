@@ -67,6 +67,7 @@ def test_rtol_equal_fails(x, y):
     [
         (npu(1.0, NAN), torch.tensor([1.000001, NAN], dtype=torch.double)),
         (npu(3), 3),
+        (npu(3).untyped_storage(), torch.tensor([3]).untyped_storage()),
         (torch.Size([2, 3]), [2, 3]),
         ({"a": npu(1), "b": "text"}, {"b": "text", "a": npu(1)}),
     ],
@@ -84,6 +85,7 @@ def test_equal_values(x, y):
         (npu(1.0, dtype=torch.half), npu(1.0001)),
         (npu(2**60), npu(2**60 + 1)),
         (npu(1, 1), 1),
+        (npu(3).untyped_storage(), npu(4).untyped_storage()),
         (npu(1.0), npu(NAN)),
         (torch.eye(2), torch.eye(2).to_sparse()),
         ("abc", "abd"),

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 _NUMERIC = (Tensor, np.ndarray, np.generic, Number)
+_STORAGES = (torch.TypedStorage, torch.UntypedStorage)
 _HALVES = (torch.float16, torch.bfloat16)
 
 Compare = Callable[[Any, Any], Iterator[str]]
@@ -17,6 +18,7 @@ Compare = Callable[[Any, Any], Iterator[str]]
 
 def differences(x: Any, y: Any, compare_numeric: Compare) -> Iterator[str]:
     """Walk two values of the same structure."""
+    x, y = (v.tolist() if isinstance(v, _STORAGES) else v for v in (x, y))
     if isinstance(x, _NUMERIC) or isinstance(y, _NUMERIC):
         if all(isinstance(v, (*_NUMERIC, list, tuple)) for v in (x, y)):
             yield from compare_numeric(x, y)
@@ -67,6 +69,8 @@ def beyond_relative(
     a = a.to(b.dtype) if convert else a
     if a.shape != b.shape or a.dtype != b.dtype:
         yield f"{a.dtype} {list(a.shape)} is not {b.dtype} {list(b.shape)}"
+        return
+    if torch.equal(a, b):  # the usual case, and many times quicker to tell
         return
     tolerance = half_tolerance if a.dtype in _HALVES else tolerance
     error = _error(a, b)
