@@ -1,5 +1,6 @@
 """Entry points that must keep working when `import torch_npu` fails, so they live outside it."""
 
+import os
 import warnings
 
 #: False inside the `torch-npu` command, which has to run where the device cannot start.
@@ -14,6 +15,18 @@ def autoload() -> None:
         warnings.warn(
             f"torch_npu could not start, so there is no npu device: {error}", stacklevel=2
         )
+
+
+def check_variables(folder: str) -> dict[str, str]:
+    """The environment in which a program, and every process that it starts, records findings."""
+    on_gpu = os.environ.get("TORCH_NPU_BACKING", "").strip().lower() == "cuda"
+    return {
+        "TORCH_NPU_CHECK": folder,
+        "TORCH_NPU_BACKING": "cuda" if on_gpu else "cpu",
+        "TORCH_NPU_LIMITS": "error",
+        # The rules see eager calls only, and compiled code does the same mathematics.
+        "TORCH_COMPILE_DISABLE": "1",
+    }
 
 
 def main() -> None:

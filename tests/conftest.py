@@ -23,3 +23,21 @@ hypothesis.settings.load_profile("seeded")
 def _fresh_state():
     torch.manual_seed(0)
     torch_npu.npu.set_device(0)
+
+
+@pytest.fixture
+def configure():
+    """Changes TORCH_NPU_SOC or TORCH_NPU_LIMITS for one test, as far as the chip's rules go."""
+    from torch_npu import _limits, _rules
+    from torch_npu._settings import settings
+
+    def apply(**variables):
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        settings.cache_clear()
+        _limits._warned.clear()
+        _rules.arm()
+
+    with pytest.MonkeyPatch.context() as patch:
+        yield apply
+    apply()

@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-from torch_npu import _aten, _compile, _ops, _patches, distributed, npu
+from torch_npu import _aten, _compile, _ops, _patches, _rules, distributed, npu
 from torch_npu._backing import GPU_RULE, backing, has_matrix_units
 from torch_npu._native import core
 from torch_npu._settings import settings
@@ -37,3 +37,8 @@ def start() -> None:
     distributed.register()
     _compile.register()
     _patches.apply()
+    _rules.arm()
+    if folder := settings().check_folder:
+        from torch_npu._check.recorder import record_this_process
+
+        record_this_process(folder)

@@ -25,10 +25,10 @@ def set_observer(name: str, observer: Observer | None) -> None:
 
 def _notify(operator: str, arguments: list[Any]) -> None:
     for observer in tuple(_observers.values()):
-        observer(_schema_of(operator), arguments)
+        observer(schema_of(operator), arguments)
 
 
 @functools.cache
-def _schema_of(operator: str) -> torch.FunctionSchema:
+def schema_of(operator: str) -> torch.FunctionSchema:
     name, _, overload = operator.partition(".")
     return torch._C._get_schema(name, overload)

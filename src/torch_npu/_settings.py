@@ -20,6 +20,8 @@ class Settings(NamedTuple):
     local_ranks: int
     limits: str
     tune_bank: Path
+    #: Where `torch-npu check` collects findings. It sets this for the program that it runs.
+    check_folder: Path | None
 
     @classmethod
     def parse(cls, environ: Mapping[str, str]) -> "Settings":
@@ -32,6 +34,7 @@ class Settings(NamedTuple):
             local_ranks=_local_ranks(environ),
             limits=_choice(environ, "TORCH_NPU_LIMITS", ("error", "warn", "off")) or "error",
             tune_bank=Path(bank).expanduser() if bank else cache_folder() / "bank",
+            check_folder=Path(findings) if (findings := environ.get("TORCH_NPU_CHECK")) else None,
         )
 
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from torch_npu._chips.rules import FIRST_GENERATION
+
 MIB = 2**20
 GIB = 2**30
 
@@ -10,11 +12,15 @@ class Chip(NamedTuple):
     name: str
     soc_version: int
     memory: int
+    family: str
+    cube_cores: int
+    vector_cores: int
+    l2_cache: int
 
     @property
     def is_first_generation(self) -> bool:
         """910A and 310P: no bfloat16, saturating overflow, and compiled operators by default."""
-        return self.soc_version < 220
+        return self.family in FIRST_GENERATION
 
     @property
     def has_bfloat16(self) -> bool:
@@ -23,18 +29,19 @@ class Chip(NamedTuple):
     @property
     def has_jit_compile(self) -> bool:
         """Whether `jit_compile` and `allow_internal_format` can be turned on at all."""
-        return self.soc_version < 260
+        return self.family != "950"
 
 
+# Cores and L2 cache are from public printouts for 310P3, 910B3 and 910_9382, and the 950's cores
+# are too. The other chips' figures for them, and the 950's memory, are estimates.
 CHIPS = (
-    Chip("Ascend910A", 102, 32 * GIB),
-    Chip("Ascend310P3", 202, 44_280 * MIB),
-    Chip("Ascend910B1", 220, 64 * GIB),
-    Chip("Ascend910B2", 221, 64 * GIB),
-    Chip("Ascend910B3", 223, 64 * GIB),
-    Chip("Ascend910B4", 224, 32 * GIB),
-    Chip("Ascend910_9391", 250, 62_740 * MIB),
-    Chip("Ascend910_9382", 253, 62_740 * MIB),
-    # No figure is published, so this one borrows the 910B's.
-    Chip("Ascend950DT_9582", 260, 64 * GIB),
+    Chip("Ascend910A", 102, 32 * GIB, "910A", 32, 0, 32 * MIB),
+    Chip("Ascend310P3", 202, 44_280 * MIB, "310P", 8, 7, 16 * MIB),
+    Chip("Ascend910B1", 220, 64 * GIB, "910B", 24, 48, 192 * MIB),
+    Chip("Ascend910B2", 221, 64 * GIB, "910B", 24, 48, 192 * MIB),
+    Chip("Ascend910B3", 223, 64 * GIB, "910B", 20, 40, 192 * MIB),
+    Chip("Ascend910B4", 224, 32 * GIB, "910B", 20, 40, 96 * MIB),
+    Chip("Ascend910_9391", 250, 62_740 * MIB, "910_93", 24, 48, 192 * MIB),
+    Chip("Ascend910_9382", 253, 62_740 * MIB, "910_93", 24, 48, 192 * MIB),
+    Chip("Ascend950DT_9582", 260, 64 * GIB, "950", 32, 64, 192 * MIB),
 )

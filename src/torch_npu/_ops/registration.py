@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torch_npu import _kernels
+from torch_npu import _kernels, _rules
 from torch_npu._native import core
 from torch_npu._ops.autograd import autograd_kernel
 from torch_npu._ops.declaration import OPERATORS, Arguments, Operator, call_by_name, parameters_of
@@ -61,6 +61,8 @@ def _tuned_kernel(op: Operator, backing: str) -> tuple[_kernels.Kernel, set[str]
 
 def _backing_kernel(op: Operator, backing: str) -> Callable[..., Any]:
     def choose(arguments: Arguments) -> Callable[..., Any]:
+        if has_dtype_rules:
+            _rules.judge_dtypes(f"npu::{op.base_name}", arguments)
         # Looked up on the first call, so that importing torch_npu does not import Triton.
         if tuned := _tuned_kernel(op, backing):
             kernel, uncovered = tuned
@@ -70,6 +72,7 @@ def _backing_kernel(op: Operator, backing: str) -> Callable[..., Any]:
                 return kernel.run
         return op.reference
 
+    has_dtype_rules = _rules.has_dtype_rules(f"npu::{op.base_name}")
     in_backing_scope = core().in_backing_scope
 
     def kernel(*args: Any, **kwargs: Any) -> Any:

@@ -12,6 +12,7 @@
 #include "device/Generator.h"
 #include "device/Guard.h"
 #include "device/Hooks.h"
+#include "device/Limits.h"
 #include "device/PageCache.h"
 #include "device/Registration.h"
 #include "device/Relabel.h"
@@ -36,18 +37,20 @@ void start(const Config& wanted, const std::vector<std::string>& overridden) {
   register_aten(overridden);
 }
 
-const Observer* observer_of(const std::optional<py::function>& callback) {
-  if (!callback) {
+// Calls `function` with the operator's name and a list of its arguments. The result is leaked,
+// since another thread may be inside it when it is replaced.
+template <typename Callback>
+const Callback* operator_callback(const std::optional<py::function>& function) {
+  if (!function) {
     return nullptr;
   }
-  // Leaked, since another thread may be inside it when it is replaced.
-  return new Observer([function = *callback](const auto& op, auto arguments) {
+  return new Callback([function = *function](const auto& op, auto arguments) {
     const py::gil_scoped_acquire gil;
     py::list values;
     for (const c10::IValue& argument : arguments) {
       values.append(torch::jit::toPyObject(argument));
     }
-    function(c10::toString(op.operator_name()), values);
+    return function(c10::toString(op.operator_name()), values).is(py::bool_(true));
   });
 }
 
@@ -132,12 +135,17 @@ PYBIND11_MODULE(npu_core, module) {
   module.def(
       "register_autocast", &register_autocast, py::arg("lower_precision"), py::arg("float32"),
       py::arg("float32_result"), py::arg("widest"));
-  module.def("observe", [](const std::optional<py::function>& callback) {
-    set_observer(observer_of(callback));
+  module.def("observe", [](const std::optional<py::function>& observer) {
+    set_observer(operator_callback<Observer>(observer));
   });
-  module.def("observe_results", [](const std::optional<py::function>& callback) {
-    set_result_observer(observer_of(callback));
+  module.def("observe_results", [](const std::optional<py::function>& observer) {
+    set_result_observer(operator_callback<Observer>(observer));
   });
+  module.def(
+      "set_judge",
+      [](const std::optional<py::function>& judge, const std::vector<at::ScalarType>& dtypes) {
+        set_judge(operator_callback<Judge>(judge), dtypes);
+      });
   bind_memory(module);
   bind_formats(module);
 

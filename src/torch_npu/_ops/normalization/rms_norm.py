@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._chips.rules import RMS_NORM_WITHOUT_GAMMA
+from torch_npu._limits import report
 from torch_npu._ops.checks import check_float, check_same_dtype, check_shape, fail
 from torch_npu._ops.declaration import Arguments, operator
 from torch_npu._ops.numerics import widen
@@ -117,6 +119,16 @@ def _(dy: Tensor, self: Tensor, gamma: Tensor, rstd: Tensor) -> None:
 @add_rms_norm_backward.check
 def _(dsum: Tensor, self: Tensor) -> None:
     check_shape("dsum", dsum, self.shape)
+
+
+# The schema's own error for a missing gamma would not say that a chip refuses it too.
+@npu_rms_norm.wrapper
+def rms_norm(self: Tensor, gamma: Tensor | None, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
+    if gamma is None:
+        if not torch.jit.is_scripting():
+            report(RMS_NORM_WITHOUT_GAMMA, [self])
+        gamma = self.new_ones(self.shape[-1:])
+    return torch.ops.npu.npu_rms_norm(self, gamma, epsilon)
 
 
 @npu_rms_norm.gradient

@@ -8,6 +8,7 @@
 
 #include "Generator.h"
 #include "HalfPrecision.h"
+#include "Limits.h"
 #include "Relabel.h"
 #include "Sparse.h"
 #include "Tuned.h"
@@ -93,6 +94,7 @@ class Call {
     if (const Observer* observer = active_observer.load(std::memory_order_acquire)) {
       (*observer)(op_, torch::jit::last(stack_, plan_.arguments.size()));
     }
+    screen(op_, torch::jit::last(stack_, plan_.arguments.size()));
     lower_arguments();
     const BackingScope scope(device_);
     try {

@@ -1,0 +1,106 @@
+"""Collects one process's findings in a file, which is never far behind if the process dies."""
+
+import atexit
+import json
+import multiprocessing.util
+import os
+import threading
+import time
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from torch_npu import _limits
+from torch_npu._backing import backing
+from torch_npu._check.locations import ForwardLines, Location, current_location
+from torch_npu._check.report import EXAMPLES_KEPT
+from torch_npu._check.watcher import Watcher
+from torch_npu._chips.rules import Rule
+
+_SECONDS_BETWEEN_SAVES = 1.0
+
+
+class Recorder:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.forward_lines = ForwardLines()
+        self.watcher = Watcher(self.forward_lines, self.save_if_due)
+        self._reset()
+
+    def __enter__(self) -> "Recorder":
+        _limits.recorder = self.record
+        self.watcher.__enter__()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.watcher.__exit__(*exception)
+        _limits.recorder = None
+        self.save()
+
+    def record(self, rule: Rule, arguments: Sequence[Any]) -> None:
+        forward_line = self.forward_lines.of_running_node()
+        key = (rule, forward_line or current_location(), forward_line is not None)
+        with self._lock, torch._C.DisableTorchFunction():
+            count, examples = self._findings.get(key, (0, []))
+            if len(examples) < EXAMPLES_KEPT and (example := _describe(arguments)) not in examples:
+                examples = [*examples, example]
+            self._findings[key] = (count + 1, examples)
+        if count == 0:
+            self.save()
+
+    def save_if_due(self) -> None:
+        if time.monotonic() > self._next_save:
+            self.save()
+
+    def save(self) -> None:
+        with self._lock:
+            self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
+            # The program may reset its peak figures, so keep the largest ever seen.
+            peaks = map(torch.accelerator.max_memory_allocated, range(backing().npu_count))
+            self._peak_memory = max([self._peak_memory, *peaks])
+            findings = [
+                {
+                    **location._asdict(),
+                    **{field: getattr(rule, field) for field in ("kind", "what", "fix", "source")},
+                    "in_backward": in_backward,
+                    "count": count,
+                    "examples": [example for example in examples if example],
+                }
+                for (rule, location, in_backward), (count, examples) in self._findings.items()
+            ]
+            if self.folder.is_dir():  # a daemon process can outlive the check
+                partial = self._file.with_suffix(".partial")
+                partial.write_text(json.dumps({"peak": self._peak_memory, "findings": findings}))
+                partial.replace(self._file)
+
+    def _reset(self) -> None:
+        self._file = self.folder / f"{uuid.uuid4()}.json"
+        self._findings: dict[tuple[Rule, Location, bool], tuple[int, list[str]]] = {}
+        self._peak_memory = 0
+        self._next_save = 0.0
+        self._lock = threading.RLock()
+
+
+def record_this_process(folder: Path) -> None:
+    recorder = Recorder(folder).__enter__()
+    atexit.register(recorder.__exit__, None, None, None)
+    os.register_at_fork(after_in_child=recorder._reset)
+    # A forked worker leaves through os._exit, which skips atexit.
+    multiprocessing.util.register_after_fork(
+        recorder, lambda _: multiprocessing.util.Finalize(None, recorder.save, exitpriority=0)
+    )
+
+
+def save_now() -> None:
+    """Bring this process's file up to date, if it is being checked."""
+    if recorder := getattr(_limits.recorder, "__self__", None):
+        recorder.save()
+
+
+def _describe(arguments: Sequence[Any]) -> str:
+    tensors = [leaf for leaf in tree_leaves(list(arguments)) if isinstance(leaf, torch.Tensor)]
+    return ", ".join(f"{str(t.dtype).removeprefix('torch.')}{list(t.shape)}" for t in tensors[:4])

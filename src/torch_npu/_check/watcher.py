@@ -1,0 +1,108 @@
+"""Sees each call that the program makes, for the rules that would slow an ordinary run."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from torch_npu._check import manuals
+from torch_npu._check.locations import ForwardLines
+from torch_npu._chips import rules
+from torch_npu._chips.tables import table
+from torch_npu._limits import report
+from torch_npu._observers import set_observer
+from torch_npu._rules.callers import called_by_user
+from torch_npu._settings import settings
+
+_next_node = torch.autograd._get_sequence_nr
+
+
+class Watcher(TorchFunctionMode):
+    """A function mode is off while it handles a call, so it never sees a function's insides."""
+
+    def __init__(self, forward_lines: ForwardLines, on_call: Callable[[], None]) -> None:
+        super().__init__()
+        self.forward_lines, self.on_call = forward_lines, on_call
+        self.function: Any = None
+        self.saturates = settings().chip.family in rules.SATURATION.families
+        self.judge_for = functools.lru_cache(4096)(manuals.judge_for)
+
+    def __enter__(self) -> "Watcher":
+        set_observer("check", self._judge_kernel)
+        return super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)
+        set_observer("check", None)
+
+    def __torch_function__(
+        self,
+        func: Any,
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if judge := self.judge_for(func):
+            judge(args, kwargs)
+        self.function = func
+        first_node = _next_node()
+        result = func(*args, **kwargs)
+        if _next_node() != first_node:
+            self.forward_lines.note(first_node, _next_node())
+        if self.saturates and _overflowed(func, [*args, *kwargs.values()], result):
+            report(rules.SATURATION, args)
+        self.on_call()
+        return result
+
+    def _judge_kernel(self, schema: torch.FunctionSchema, arguments: list[Any]) -> None:
+        if not _falls_back(schema.name, schema.overload_name):
+            return
+        # With a kernel for the whole function, the chip never runs the parts that we do.
+        has_own_kernel = _base_name(getattr(self.function, "__name__", "")) in _aten_kernels()
+        if not has_own_kernel and called_by_user(schema.name):
+            what = rules.CPU_FALLBACK.what.format(operator=schema.name)
+            report(rules.CPU_FALLBACK._replace(what=what), arguments)
+
+
+def _overflowed(func: Any, arguments: list[Any], result: Any) -> bool:
+    def is_infinite(value: Any) -> bool:
+        if isinstance(value, Tensor):
+            return value.is_floating_point() and bool(value.detach().cpu().isinf().any())
+        if isinstance(value, list | tuple):
+            return any(map(is_infinite, value))
+        return isinstance(value, float) and math.isinf(value)
+
+    return (
+        type(result) is Tensor
+        and (result.dtype, result.device.type, result.layout) == (torch.half, "npu", torch.strided)
+        and not result._is_view()
+        and "empty" not in getattr(func, "__name__", "")
+        and bool(result.detach().isinf().any())
+        and not any(is_infinite(value) for value in arguments)
+    )
+
+
+def _base_name(name: str) -> str:
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+@functools.cache
+def _aten_kernels() -> set[str]:
+    return {row["operator"] for row in table("aten_kernels")}
+
+
+@functools.cache
+def _falls_back(operator: str, overload: str) -> bool:
+    namespace, _, name = operator.partition("::")
+    full_name = f"{operator}.{overload}".removesuffix(".")
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, full_name)
+    if namespace != "aten":
+        return namespace not in ("npu", "atb", "c10d") and not has_kernel("PrivateUse1")
+    backing_only = any(word in name for word in ("cpu", "mkldnn", "cudnn", "_attention", "_sdp_"))
+    composite = has_kernel("CompositeExplicitAutograd") or has_kernel("CompositeImplicitAutograd")
+    return not (backing_only or composite or _base_name(name) in _aten_kernels())

@@ -1,0 +1,129 @@
+import contextlib
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import torch_npu
+from tests.rules.cases import CASES
+from torch_npu._check.recorder import Recorder
+from torch_npu._check.report import Report
+from torch_npu._chips import CHIPS
+from torch_npu._settings import settings
+
+ONE_OF_EACH_FAMILY = {chip.family: chip.name for chip in CHIPS}
+
+
+@pytest.fixture
+def findings(tmp_path):
+    def check(program):
+        with Recorder(tmp_path):
+            program()
+        return Report.read(tmp_path, settings().chip).findings
+
+    return check
+
+
+@pytest.mark.parametrize("family", ONE_OF_EACH_FAMILY)
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_each_case_is_found_on_its_chips_only(case, family, configure, findings):
+    def run():
+        # The backing device has no kernel for some of what a chip refuses.
+        with contextlib.suppress(NotImplementedError):
+            case.run()
+
+    configure(TORCH_NPU_SOC=ONE_OF_EACH_FAMILY[family])
+    everything = findings(run)
+    found = [f for f in everything if f.kind == case.kind and case.words in f.what]
+    assert bool(found) == (family in case.families)
+    assert all(f.file.endswith("cases.py") and f.source and f.fix for f in found)
+    assert all(f in found for f in everything if f.kind == "refused")
+
+
+def test_a_refusal_names_the_chip_the_rule_a_way_round_and_the_variable(configure):
+    configure(TORCH_NPU_SOC="910A")
+    with pytest.raises(RuntimeError, match=r"Ascend910A .*bfloat16.*Use float16.*TORCH_NPU_LIMITS"):
+        torch.ones(1).npu().bfloat16()
+
+
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
+def test_rules_hold_without_autograd(context):
+    with context(), pytest.raises(RuntimeError, match="channels-last"):
+        CASES["contiguous_channels_last"].run()
+
+
+def test_warn_carries_on(configure):
+    configure(TORCH_NPU_LIMITS="warn")
+    with pytest.warns(UserWarning, match="refuses float64"):
+        assert torch.ones(1).double().npu().repeat_interleave(2).tolist() == [1, 1]
+
+
+def test_float64_warns_once(configure):
+    configure()
+    with pytest.warns(UserWarning, match="float64 gives float32") as caught:
+        torch.ones(1).npu().double().double()
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_off_keeps_float64_and_refuses_nothing(configure):
+    configure(TORCH_NPU_LIMITS="off")
+    assert torch.ones(1).npu().double().repeat_interleave(2).dtype == torch.float64
+    CASES["rms_norm_without_gamma"].run()
+
+
+def test_what_a_chip_accepts_is_not_refused(configure):
+    configure(TORCH_NPU_SOC="910A")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert "bfloat16" in repr(torch.ones(2).bfloat16().npu())
+        assert torch.ones([2] * 9).npu().clone().view(-1).sum().item() == 512
+        image = torch.randn(2, 5, 5, 4, device="npu", requires_grad=True)
+        F.group_norm(image.permute(0, 3, 1, 2)[:, :, 1:], 2).sum().backward()
+
+
+def test_the_insides_of_references_are_not_judged(configure, findings):
+    def second_derivative():  # runs the reference, and so `rsqrt`, on npu tensors
+        y = torch_npu.npu_rms_norm(x, x)[0]
+        torch.autograd.grad(y.sum(), x, create_graph=True)
+
+    configure(TORCH_NPU_SOC="910A")
+    x = torch.ones(32).bfloat16().npu().requires_grad_()
+    lines = {finding.code for finding in findings(second_derivative) if finding.kind == "refused"}
+    assert lines == {
+        "y = torch_npu.npu_rms_norm(x, x)[0]",
+        "torch.autograd.grad(y.sum(), x, create_graph=True)",
+    }
+
+
+def test_backward_findings_point_at_the_forward_line(findings):
+    def train():
+        x = torch.ones([2] * 9, device="npu", requires_grad=True)
+        loss = x.sin().flatten().sum()
+        loss.backward()
+
+    in_backward = [finding for finding in findings(train) if finding.in_backward]
+    assert in_backward
+    assert {finding.code for finding in in_backward} == {"loss = x.sin().flatten().sum()"}
+
+
+def test_manuals_give_unverified_findings_with_counts_and_inputs(findings):
+    def program():
+        for size in range(1, 10):
+            torch.ones(size, 2, dtype=torch.int64).npu().matmul(torch.ones(2).long().npu())
+        torch_npu.npu_swiglu(torch.ones(2, dtype=torch.float64).npu())
+
+    matmul, swiglu = findings(program)
+    assert (matmul.kind, matmul.count) == ("unverified", 9)
+    assert matmul.what == "torch.Tensor.matmul is not listed for int64"
+    assert matmul.examples == [f"int64[{size}, 2], int64[2]" for size in (1, 2, 3)]
+    assert swiglu.what == "npu_swiglu is not listed for a float64 `input`"
+
+
+def test_cpu_code_is_not_judged(configure, findings):
+    configure(TORCH_NPU_SOC="910A")
+    assert (
+        findings(lambda: torch.ones([2] * 9).bfloat16().double().long().mT @ torch.ones(2).long())
+        == []
+    )
