@@ -8,6 +8,7 @@ from torch_npu import _aten, _compile, _ops, _patches, _rules, distributed, npu
 from torch_npu._backing import GPU_RULE, backing, has_matrix_units
 from torch_npu._native import core
 from torch_npu._settings import settings
+from torch_npu._tuning import bank
 
 
 def start() -> None:
@@ -36,6 +37,7 @@ def start() -> None:
     _ops.connect(chosen.type)
     distributed.register()
     _compile.register()
+    bank.activate()
     _patches.apply()
     _rules.arm()
     if folder := settings().check_folder:
