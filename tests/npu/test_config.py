@@ -43,3 +43,14 @@ def test_cube_math_type():
     assert torch.npu.matmul.cube_math_type is None
     torch.npu.matmul.cube_math_type = torch.npu.CubeMathType.USE_HF32
     assert torch.npu.matmul.cube_math_type is torch.npu.CubeMathType.USE_HF32
+
+
+def test_a_streams_core_limits_outrank_its_devices():
+    stream = torch.npu.Stream(1)
+    torch.npu.set_device_limit(1, vector_num=24)
+    torch.npu.set_stream_limit(stream, cube_num=3)
+    assert torch.npu.get_stream_limit(stream) == {"cube_core_num": 3, "vector_core_num": 24}
+    torch.npu.reset_stream_limit(stream)
+    assert torch.npu.get_stream_limit(stream) == {"cube_core_num": 20, "vector_core_num": 24}
+    with pytest.raises(ValueError, match="from 1 to 20"):
+        torch.npu.set_device_limit(1, 21)

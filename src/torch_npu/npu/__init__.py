@@ -4,6 +4,7 @@ from typing import Any as _Any
 
 from torch_npu.npu import _backends, aclnn, amp, devices, random, utils  # noqa: F401
 from torch_npu.npu._backends import *  # noqa: F403
+from torch_npu.npu._core_limits import *  # noqa: F403
 from torch_npu.npu._graphed import make_graphed_callables as make_graphed_callables
 from torch_npu.npu._host_reads import *  # noqa: F403
 from torch_npu.npu._typed import *  # noqa: F403

@@ -46,15 +46,17 @@ background_waits: list[Callable[[], None]] = []
 class DeviceProperties:
     name: str
     total_memory: int
+    cube_core_num: int
+    vector_core_num: int
+    L2_cache_size: int
+
     # Upstream has CUDA's fields too, and leaves them empty.
-    major: None = None
-    minor: None = None
-    is_integrated: None = None
-    is_multi_gpu_board: None = None
-    max_threads_per_multi_processor: None = None
-    regs_per_multiprocessor: None = None
-    warp_size: None = None
-    gcnArchName: None = None
+    major = minor = gcnArchName = is_integrated = is_multi_gpu_board = None
+    max_threads_per_multi_processor = regs_per_multiprocessor = warp_size = None
+
+    @property
+    def multi_processor_count(self) -> int:
+        return self.vector_core_num
 
 
 def _constant(function: Function) -> Function:
@@ -187,7 +189,10 @@ def can_device_access_peer(device_id: Device, peer_device_id: Device) -> bool:
 def get_device_properties(device_name: Device = None) -> DeviceProperties:
     """The figures of the chip that TORCH_NPU_SOC names, not those of the backing device."""
     device_index(device_name)
-    return DeviceProperties(name=settings().chip.name, total_memory=settings().chip.memory)
+    chip = settings().chip
+    return DeviceProperties(
+        chip.name, chip.memory, chip.cube_cores, chip.vector_cores, chip.l2_cache
+    )
 
 
 @_constant

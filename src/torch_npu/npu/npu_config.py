@@ -14,7 +14,8 @@ from torch_npu._observers import set_observer
 from torch_npu._options import options
 from torch_npu._settings import settings
 from torch_npu._tuning.dump import Dumper
-from torch_npu.npu.devices import init
+from torch_npu._tuning.online import tune_new_convolutions
+from torch_npu.npu.devices import init, is_available
 from torch_npu.utils._path_manager import PathManager
 
 __all__ = [
@@ -71,6 +72,8 @@ def set_option(option: dict[str, Any]) -> None:
                 warnings.warn(f"{settings().chip.name} keeps {_FIELDS[name]} off", stacklevel=3)
             else:
                 setattr(options, _FIELDS[name], value == "enable")
+            if name == "jitCompile" and is_available():
+                tune_new_convolutions(options.jit_compile)
             continue
         options.stored[name] = value
         # HF32 is Ascend's TF32: float32 products with a shorter mantissa.
@@ -162,7 +165,10 @@ matmul = _Matmul()
 
 
 def set_compile_mode(jit_compile: bool = False) -> None:
-    """Record whether a chip would compile its operators. The same kernels run either way."""
+    """With `jit_compile`, tune each new convolution shape when a chip would compile it.
+
+    That is when it is first seen. The choices last for this process.
+    """
     set_option({"jitCompile": _on_off(jit_compile, "jit_compile")})
 
 
