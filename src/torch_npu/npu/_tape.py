@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from torch_npu.npu._host_reads import waits_for_device
-from torch_npu.npu.devices import check_not_capturing
+from torch_npu.npu.devices import refuse_in_capture
 from torch_npu.utils.storage import bytes_of
 
 #: Names a storage. While a weak reference to that exists, no other storage can get its number.
@@ -90,7 +90,7 @@ class Tape(TorchDispatchMode):
         if any(tensor.layout != torch.strided or tensor.is_nested for tensor in inputs):
             raise NotImplementedError(f"NPUGraph captures only dense tensors, but {op} got another")
         if waits_for_device(schema, arguments):
-            check_not_capturing(f"{op}, which reads a tensor's values,")
+            refuse_in_capture(f"{op}, which reads a tensor's values,")
 
         written = list(_written(op, arguments))
         for tensor in written:

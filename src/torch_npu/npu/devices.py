@@ -6,7 +6,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import torch
 
@@ -56,7 +56,7 @@ class DeviceProperties:
 
     @property
     def multi_processor_count(self) -> int:
-        return self.vector_core_num
+        return self.vector_core_num or self.cube_core_num
 
 
 def _constant(function: Function) -> Function:
@@ -172,10 +172,14 @@ def synchronize(device: Device = None) -> None:
 
 def check_not_capturing(what: str) -> None:
     if core().is_capturing():
-        raise RuntimeError(
-            f"{what} makes the host wait for the device, which an NPUGraph cannot capture. "
-            "Move it out of the captured code."
-        )
+        refuse_in_capture(what)
+
+
+def refuse_in_capture(what: str) -> NoReturn:
+    raise RuntimeError(
+        f"{what} makes the host wait for the device, which an NPUGraph cannot capture. "
+        "Move it out of the captured code."
+    )
 
 
 def can_device_access_peer(device_id: Device, peer_device_id: Device) -> bool:
