@@ -1,0 +1,1 @@
+"""Manifold-constrained hyper-connections (mHC): a residual stream that is n streams wide."""

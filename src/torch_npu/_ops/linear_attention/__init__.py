@@ -1,0 +1,1 @@
+"""Linear attention, and the short causal convolutions that go with it."""

@@ -1,0 +1,1 @@
+"""Recurrent layers that also return their gates."""

@@ -1,0 +1,164 @@
+"""One GRU or LSTM layer over (steps, batch, features), in one direction."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from torch_npu._ops.checks import check_float, check_rank, check_shape, fail, not_implemented
+from torch_npu._ops.declaration import operator
+from torch_npu._ops.numerics import widen
+from torch_npu._ops.samples import Make, Sample
+
+#: A chip runs one layer and always adds the biases, whatever these say.
+_UNUSED = ["has_biases", "num_layers", "dropout", "train", "bidirectional", "batch_first"]
+
+
+def _over_time(steps: list[tuple[Tensor, ...]], dtype: torch.dtype) -> tuple[Tensor, ...]:
+    return tuple(torch.stack(values).to(dtype) for values in zip(*steps, strict=True))
+
+
+@operator(
+    "npu_gru(Tensor input, Tensor hx, Tensor weight_input, Tensor weight_hidden,"
+    " Tensor bias_input, Tensor bias_hidden, Tensor seq_length, bool has_biases, int num_layers,"
+    " float dropout, bool train, bool bidirectional, bool batch_first) -> (Tensor, Tensor, Tensor,"
+    " Tensor, Tensor, Tensor)",
+    evidence="manual",
+    differentiable=[0, 1],
+    hints=[*_UNUSED, "seq_length"],
+)
+def npu_gru(
+    input: Tensor,
+    hx: Tensor,
+    weight_input: Tensor,
+    weight_hidden: Tensor,
+    bias_input: Tensor,
+    bias_hidden: Tensor,
+) -> tuple[Tensor, ...]:
+    """`nn.GRU`'s layer, given its weights transposed.
+
+    Returns, for every step: the state, twice; the update, reset and new gates; and the state's
+    share of the new gate, before the reset.
+    """
+    state = widen(hx).reshape(hx.shape[-2:])
+    steps: list[tuple[Tensor, ...]] = []
+    weight, bias = widen(weight_hidden), widen(bias_hidden)
+    for projected in widen(input) @ widen(weight_input) + bias_input:
+        from_input, from_state = projected.chunk(3, 1), (state @ weight + bias).chunk(3, 1)
+        reset, update = ((from_input[gate] + from_state[gate]).sigmoid() for gate in (0, 1))
+        new = (from_input[2] + reset * from_state[2]).tanh()
+        state = new.lerp(state, update)
+        steps.append((state, state, update, reset, new, from_state[2]))
+    return _over_time(steps, bias_input.dtype)
+
+
+@operator(
+    "npu_lstm(Tensor input, Tensor weight, Tensor bias, Tensor seq_mask, Tensor h, Tensor c,"
+    " bool has_biases, int num_layers, float dropout, bool train, bool bidirectional,"
+    " bool batch_first, bool flag_seq, bool direction) -> (Tensor, Tensor, Tensor, Tensor, Tensor,"
+    " Tensor, Tensor, Tensor)",
+    evidence="manual",
+    differentiable=[0, 1, 2],
+    hints=[*_UNUSED, "seq_mask"],
+)
+def npu_lstm(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    h: Tensor,
+    c: Tensor,
+    flag_seq: bool,
+    direction: bool,
+) -> tuple[Tensor, ...]:
+    """`nn.LSTM`'s layer, given cat([weight_ih, weight_hh], 1).T and the sum of its biases.
+
+    Returns, for every step: h, twice; c; the input, cell, forget and output gates; and tanh(c).
+    With `direction`, it runs from the last step to the first.
+    """
+    if flag_seq:
+        not_implemented("flag_seq")
+    for_input, for_state = widen(weight).tensor_split([input.shape[2]])
+    h, c = (widen(state).reshape(state.shape[-2:]) for state in (h, c))
+    projected, order = (widen(input) @ for_input + bias).unbind(), -1 if direction else 1
+    steps: list[tuple[Tensor, ...]] = []
+    for from_input in projected[::order]:
+        i, f, j, o = (from_input + h @ for_state).chunk(4, 1)
+        i, f, j, o = i.sigmoid(), f.sigmoid(), j.tanh(), o.sigmoid()
+        c = f * c + i * j
+        h = o * c.tanh()
+        steps.append((h, h, c, i, j, f, o, c.tanh()))
+    return _over_time(steps[::order], input.dtype)
+
+
+@npu_gru.check
+@npu_lstm.check
+def _(input: Tensor, num_layers: int, bidirectional: bool, batch_first: bool) -> None:
+    check_float(input=input)
+    check_rank("input", input, 3)
+    if input.shape[0] == 0:
+        fail("input must have at least one step")
+    if num_layers != 1 or bidirectional or batch_first:
+        not_implemented("num_layers > 1, bidirectional or batch_first")
+
+
+def _state_size(name: str, state: Tensor, input: Tensor) -> int:
+    check_rank(name, state, 2, 3)
+    check_shape(name, state, (1, input.shape[1], state.shape[-1])[-state.dim() :])
+    return state.shape[-1]
+
+
+@npu_gru.check
+def _(
+    input: Tensor,
+    hx: Tensor,
+    weight_input: Tensor,
+    weight_hidden: Tensor,
+    bias_input: Tensor,
+    bias_hidden: Tensor,
+) -> None:
+    size = _state_size("hx", hx, input)
+    check_shape("weight_input", weight_input, (input.shape[2], 3 * size))
+    check_shape("weight_hidden", weight_hidden, (size, 3 * size))
+    check_shape("bias_input", bias_input, [3 * size])
+    check_shape("bias_hidden", bias_hidden, [3 * size])
+
+
+@npu_lstm.check
+def _(input: Tensor, weight: Tensor, bias: Tensor, h: Tensor, c: Tensor) -> None:
+    size = _state_size("h", h, input)
+    check_shape("c", c, h.shape)
+    check_shape("weight", weight, (input.shape[2] + size, 4 * size))
+    check_shape("bias", bias, [4 * size])
+
+
+_ONE_LAYER = True, 1, 0.0, True, False, False
+
+
+@npu_gru.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(
+        make(2, 2, 3),
+        make(1, 2, 2),
+        make(3, 6),
+        make(2, 6),
+        make(6),
+        make(6),
+        make.exactly([]),
+        *_ONE_LAYER,
+    )
+
+
+@npu_lstm.samples
+def _(make: Make) -> Iterator[Sample]:
+    for backwards in (False, True):
+        yield Sample(
+            make(2, 2, 3),
+            make(5, 8),
+            make(8),
+            make.exactly([]),
+            make(1, 2, 2),
+            make(1, 2, 2),
+            *_ONE_LAYER,
+            False,
+            backwards,
+        )

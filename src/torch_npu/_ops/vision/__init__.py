@@ -1,0 +1,1 @@
+"""Convolutions, and the boxes and regions of object detection."""

@@ -1,0 +1,212 @@
+"""Deformable convolution and its gradients."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torch_npu._ops.checks import (
+    check_choice,
+    check_float,
+    check_rank,
+    check_shape,
+    fail,
+)
+from torch_npu._ops.declaration import operator
+from torch_npu._ops.numerics import widen
+from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops.vision.convolution import npu_conv2d_backward
+
+# Offsets are (N, x y [mask], group, kh, kw, out h, out w). Taps are laid out like the sampled
+# image, as (N, group, out h, kh, out w, kw), with x, y and mask last.
+_TO_TAPS = (0, 2, 5, 3, 6, 4, 1)
+_FROM_TAPS = (0, 6, 1, 3, 5, 2, 4)
+
+
+def _grid_and_mask(
+    input: Tensor,
+    offset: Tensor,
+    kernel_size: list[int],
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    deformable_groups: int,
+) -> tuple[Tensor, Tensor]:
+    """Where each tap samples, as `F.grid_sample` wants it, and what the sample is scaled by."""
+    taps = widen(offset).unflatten(1, (-1, deformable_groups, *kernel_size)).permute(_TO_TAPS)
+    taps = taps.flatten(4, 5).flatten(2, 3).flatten(0, 1)
+
+    def undeformed(dim: int) -> Tensor:
+        starts = (
+            torch.arange(offset.shape[dim], device=input.device) * stride[dim]
+            - padding[2 * dim - 4]
+        )
+        steps = torch.arange(kernel_size[dim - 2], device=input.device) * dilation[dim]
+        return (starts[:, None] + steps).flatten()
+
+    x = (2 * (taps[..., 0] + undeformed(3)) + 1) / input.shape[3] - 1
+    y = (2 * (taps[..., 1] + undeformed(2)[:, None]) + 1) / input.shape[2] - 1
+    mask = taps[..., 2] if taps.shape[-1] == 3 else torch.ones_like(x)
+    return torch.stack([x, y], -1), mask[:, None]
+
+
+def _grouped(images: Tensor, groups: int) -> Tensor:
+    return widen(images).unflatten(1, (groups, -1)).flatten(0, 1)
+
+
+@operator(
+    "npu_deformable_conv2d(Tensor input, Tensor weight, Tensor offset, Tensor? bias,"
+    " int[2] kernel_size, int[] stride, int[] padding, int[4] dilation=[1,1,1,1], int groups=1,"
+    " int deformable_groups=1, bool modulated=True) -> (Tensor, Tensor)",
+    evidence="upstream test",
+    differentiable=[0],
+    hints=["modulated"],
+)
+def npu_deformable_conv2d(
+    input: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    bias: Tensor | None,
+    kernel_size: list[int],
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    groups: int,
+    deformable_groups: int,
+) -> tuple[Tensor, Tensor]:
+    """Convolve with taps that `offset` moves. Return the result and the samples, in float32.
+
+    The channels of `offset` hold all moves in x, then all in y, then if `modulated` a factor for
+    each sample. `stride` and `dilation` are in NCHW order, and `padding` is (top, bottom, left,
+    right). The samples form an image with one kernel-sized tile for each result.
+    """
+    grid, mask = _grid_and_mask(
+        input, offset, kernel_size, stride, padding, dilation, deformable_groups
+    )
+    samples = F.grid_sample(_grouped(input, deformable_groups), grid, align_corners=False) * mask
+    samples = samples.reshape(*input.shape[:2], *samples.shape[2:])
+    bias = None if bias is None else widen(bias)
+    return F.conv2d(samples, widen(weight), bias, kernel_size, groups=groups), samples
+
+
+@operator(
+    "npu_deformable_conv2dbk(Tensor input, Tensor grad_output, Tensor offset_out, Tensor weight,"
+    " Tensor offset, int[2] kernel_size, int[] stride, int[] padding, int[4] dilation=[1,1,1,1],"
+    " int groups=1, int deformable_groups=1, bool modulated=True) -> (Tensor, Tensor, Tensor,"
+    " Tensor)",
+    evidence="upstream test",
+)
+def npu_deformable_conv2dbk(
+    input: Tensor,
+    grad_output: Tensor,
+    offset_out: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    kernel_size: list[int],
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    groups: int,
+    deformable_groups: int,
+    modulated: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The gradients of `npu_deformable_conv2d`'s input, weight, offset and bias."""
+    grad, grad_weight, grad_bias = npu_conv2d_backward(
+        widen(offset_out),
+        widen(grad_output),
+        widen(weight),
+        kernel_size,
+        [0, 0],
+        [1, 1],
+        groups,
+        [True] * 3,
+    )
+    grid, mask = _grid_and_mask(
+        input, offset, kernel_size, stride, padding, dilation, deformable_groups
+    )
+    images, grad = _grouped(input, deformable_groups), _grouped(grad, deformable_groups)
+    grad_images, grad_grid = torch.ops.aten.grid_sampler_2d_backward(
+        grad * mask, images, grid, 0, 0, False, [True, True]
+    )
+    parts = [grad_grid[..., 0] * 2 / input.shape[3], grad_grid[..., 1] * 2 / input.shape[2]]
+    if modulated:
+        parts.append((grad * F.grid_sample(images, grid, align_corners=False)).sum(1))
+    tiles = offset.shape[2], kernel_size[0], offset.shape[3], kernel_size[1]
+    taps = torch.stack(parts, -1).view(input.shape[0], deformable_groups, *tiles, len(parts))
+    return (
+        grad_images.reshape(input.shape),
+        grad_weight,
+        taps.permute(_FROM_TAPS).reshape(offset.shape),
+        grad_bias,
+    )
+
+
+@npu_deformable_conv2d.check
+@npu_deformable_conv2dbk.check
+def _(
+    input: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    kernel_size: list[int],
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    deformable_groups: int,
+    modulated: bool,
+) -> None:
+    check_float(input=input, weight=weight, offset=offset)
+    check_rank("input", input, 4)
+    check_shape("weight", weight, (*weight.shape[:2], *kernel_size))
+    check_choice("the length of padding", len(padding), [4])
+    for name, steps in {"stride": stride, "dilation": dilation}.items():
+        if len(steps) != 4 or list(steps[:2]) != [1, 1] or min(steps) < 1:
+            fail(f"{name} must be [1, 1, h, w] with positive h and w, but got {steps}")
+    if deformable_groups < 1 or input.shape[1] % deformable_groups:
+        fail(f"deformable_groups must divide {input.shape[1]}, but got {deformable_groups}")
+
+    def results(dim: int) -> int:
+        padded = input.shape[dim] + padding[2 * dim - 4] + padding[2 * dim - 3]
+        return (padded - (kernel_size[dim - 2] - 1) * dilation[dim] - 1) // stride[dim] + 1
+
+    channels = (3 if modulated else 2) * deformable_groups * math.prod(kernel_size)
+    check_shape("offset", offset, (input.shape[0], channels, results(2), results(3)))
+
+
+@npu_deformable_conv2d.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(
+        make(2, 4, 3, 4),
+        make(2, 2, 2, 3),
+        make(2, 36, 3, 2),
+        make(2),
+        [2, 3],
+        [1] * 4,
+        [1, 0, 0, 0],
+        groups=2,
+        deformable_groups=2,
+    )
+    yield Sample(
+        make(1, 2, 4, 4),
+        make(3, 2, 2, 2),
+        make(1, 8, 2, 2),
+        None,
+        [2, 2],
+        [1, 1, 2, 1],
+        [0] * 4,
+        [1, 1, 1, 2],
+        modulated=False,
+    )
+
+
+@npu_deformable_conv2dbk.samples
+def _(make: Make) -> Iterator[Sample]:
+    tensors = (
+        make(1, 2, 3, 3),
+        make(1, 3, 2, 2),
+        make(1, 2, 4, 4),
+        make(3, 2, 2, 2),
+        make(1, 12, 2, 2),
+    )
+    yield Sample(*tensors, [2, 2], [1] * 4, [0] * 4)
