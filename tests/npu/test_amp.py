@@ -62,6 +62,7 @@ def scaled_step(scaler, *factors):
     return [weight.item() for weight in weights]
 
 
+@pytest.mark.filterwarnings("error")
 def test_the_scale_grows_and_an_overflow_skips_every_later_optimizer():
     scaler = torch.npu.amp.GradScaler(init_scale=8.0, growth_interval=1)
     assert scaled_step(scaler, 1.0, 2.0) == [0.5, 0.0]
@@ -77,6 +78,7 @@ def test_a_static_scale_stays_and_survives_a_checkpoint():
     assert scaler.get_scale() == 4
 
 
+@pytest.mark.filterwarnings("ignore:.*a cast to float64")
 def test_pytorchs_own_scaler():
     scaler = torch.amp.GradScaler("npu", init_scale=8.0)
     assert scaled_step(scaler, torch.nan, 2.0) == [1.0, 0.0]

@@ -79,9 +79,10 @@ class Tape(TorchDispatchMode):
         self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         schema, kwargs = op._schema, kwargs or {}
-        if _is_composite(op):  # they arrive whole in inference mode, and may or may not copy
+        # In inference mode these arrive whole, and those like `to` may be a view or a copy.
+        if (key := _composite_kernel(op)) is not None:
             with self:
-                return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+                return op._op_dk(key, *args, **kwargs)
         arguments = {a.name: v for a, v in zip(schema.arguments, args, strict=False)} | kwargs
         inputs = _tensors(arguments)
         devices = [arguments.get("device"), *(tensor.device for tensor in inputs)]
@@ -154,11 +155,16 @@ class Tape(TorchDispatchMode):
                     del memory[slot]
 
 
-def _is_composite(op: OpOverload) -> bool:
+def _composite_kernel(op: OpOverload) -> DispatchKey | None:
+    """Where to run an operator that only calls others, so that those are recorded."""
     if op.namespace == "prim":  # these ask for metadata, and the dispatcher does not know them
-        return False
+        return None
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
-    return has_kernel("CompositeImplicitAutograd") and not has_kernel("PrivateUse1")
+    if not has_kernel("CompositeImplicitAutograd"):
+        return None
+    if not has_kernel("PrivateUse1"):
+        return DispatchKey.CompositeImplicitAutograd
+    return DispatchKey.PrivateUse1 if op.is_view else None
 
 
 def _is_view(op: OpOverload) -> bool:

@@ -96,6 +96,7 @@ def _refuse_forked_use(*_: object) -> None:
     _limits.refuse(
         "work in a process that was forked after the npu had been used",
         "Cannot re-initialize NPU in forked subprocess: use the 'spawn' start method.",
+        source="torch_npu/npu/__init__.py",
     )
     set_observer("fork", None)
 

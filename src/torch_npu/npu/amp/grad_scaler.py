@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.amp.grad_scaler import OptState
 from torch.optim import Optimizer
 
 from torch_npu.npu import overflow
@@ -51,6 +52,15 @@ class GradScaler(torch.amp.GradScaler):
             overflow.clear_flag()
             self._watches_flag = True
         return super().scale(outputs)
+
+    def unscale_(self, optimizer: Optimizer) -> None:
+        """Divide the gradients by the scale. PyTorch's own method would ask a chip for float64."""
+        state = self._per_optimizer_states[id(optimizer)] if self._enabled else None
+        if state is None or state["stage"] is not OptState.READY:
+            return super().unscale_(optimizer)  # which does nothing, or names the mistake
+        scale, _ = self._check_scale_growth_tracker("unscale_")
+        found = self._unscale_grads_(optimizer, scale.reciprocal(), scale.new_zeros(()), False)
+        state.update(found_inf_per_device=found, stage=OptState.UNSCALED)
 
     def _unscale_grads_(
         self, optimizer: Optimizer, inv_scale: Tensor, found_inf: Tensor, allow_fp16: bool
