@@ -10,6 +10,7 @@ from torch_npu._backing import has_matrix_units
 from torch_npu._kernels.cpu import cpu_kernel, simd, vectorizable
 
 _BY_DEPTH = 2
+_LARGE_GROUP = 192
 #: How the dispatcher hands a `torch.dtype` to an `int` argument.
 _DTYPE_NUMBERS = {torch.float16: 5, torch.float32: 6, torch.bfloat16: 15}
 
@@ -51,8 +52,8 @@ def grouped_matmul(
     counts = group_list.tolist() if isinstance(group_list, Tensor) else group_list
     ends = list(itertools.accumulate(counts) if group_list_type else counts)
     left, rights = _dense(x[0]), [_dense(matrix) for matrix in weight]
-    if left.dtype != torch.float32 and not bias and has_matrix_units(left.dtype):
-        return [_on_matrix_units(left, rights, ends, group_type == _BY_DEPTH)]
+    if not bias and _pytorch_is_faster(left.dtype, ends):
+        return [_with_pytorch(left, rights, ends, group_type == _BY_DEPTH)]
     if group_type == _BY_DEPTH:
         return [simd("grouped_matmul", "multiply_depth_groups")(left, rights[0], ends)]
     biases = torch.cat([term.flatten() for term in bias]).float() if bias else None
@@ -65,8 +66,14 @@ def _dense(matrix: Tensor) -> Tensor:
     )
 
 
-def _on_matrix_units(x: Tensor, weights: list[Tensor], ends: list[int], by_depth: bool) -> Tensor:
-    """Only PyTorch's own products reach AMX and its like."""
+def _pytorch_is_faster(dtype: torch.dtype, ends: list[int]) -> bool:
+    if dtype != torch.float32:
+        return has_matrix_units(dtype)
+    # Large groups are bound by arithmetic, where a BLAS comes closer to the peak.
+    return ends[-1] >= _LARGE_GROUP * len(ends)
+
+
+def _with_pytorch(x: Tensor, weights: list[Tensor], ends: list[int], by_depth: bool) -> Tensor:
     runs = [slice(*bounds) for bounds in itertools.pairwise([0, *ends])]
     width = weights[0].shape[-1]
     if by_depth:

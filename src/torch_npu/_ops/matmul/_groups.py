@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 
 from torch_npu._ops.checks import (
     FLOATS,
@@ -63,23 +64,24 @@ def check_group_list(
     check_choice(f"{name}_type", kind or ENDS, (ENDS, SIZES, PAIRS))
     negative = f"{name} must not {'hold negative sizes' if kind else 'be negative or decrease'}"
     excess = f"{name} covers more than the {total} rows or columns of x"
-    if not isinstance(group_list, Tensor):
-        if kind == PAIRS or len(group_list) != groups:
-            fail(f"{name} must hold one number for each of the {groups} groups")
-        spans = spans_of(group_list, kind)
-        if any(span.stop < span.start for span in spans):
-            fail(negative)
-        if spans and spans[-1].stop > total:
-            fail(excess)
-        return
-    check_dtype(name, group_list, INDICES)
-    check_shape(name, group_list, [*group_list.shape[:1], 2] if kind == PAIRS else [groups])
-    if kind == PAIRS:
-        check_in_range(f"{name}'s first column", group_list[:, 0], 0, groups)
-        group_list = group_list[:, 1]
-    sizes = group_list if kind else F.pad(group_list, (1, 0)).diff()
-    check_values((sizes >= 0) & (group_list >= 0), negative)
-    check_values((sizes <= total).all() & (sizes.sum() <= total), excess)
+    if isinstance(group_list, Tensor):
+        check_dtype(name, group_list, INDICES)
+        check_shape(name, group_list, [*group_list.shape[:1], 2] if kind == PAIRS else [groups])
+        if kind == PAIRS:
+            check_in_range(f"{name}'s first column", group_list[:, 0], 0, groups)
+        if not group_list.is_cpu or is_fake(group_list):
+            counts = group_list[:, 1] if kind == PAIRS else group_list
+            sizes = counts if kind else F.pad(counts, (1, 0)).diff()
+            check_values((sizes >= 0) & (counts >= 0), negative)
+            check_values((sizes <= total).all() & (sizes.sum() <= total), excess)
+            return
+    elif kind == PAIRS or len(group_list) != groups:
+        fail(f"{name} must hold one number for each of the {groups} groups")
+    spans = spans_of(group_list, kind)
+    if any(stop < start for _, start, stop in spans):
+        fail(negative)
+    if spans and spans[-1].stop > total:
+        fail(excess)
 
 
 def spans_of(group_list: GroupList, kind: int | None) -> list[Span]:

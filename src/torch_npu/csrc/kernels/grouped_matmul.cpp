@@ -21,6 +21,9 @@ constexpr int64_t kColumns = Pack::kSize;
 constexpr int64_t kDepth = 128;
 constexpr int64_t kTaskRows = 288;
 constexpr int64_t kTaskColumns = 256;
+// Up to this many rows, weights are used as they arrive, in runs as long as the cache allows.
+constexpr int64_t kFewRows = 6;
+constexpr int64_t kStreamColumns = 1024;
 constexpr int64_t kCacheLine = 64;
 
 // One of the two strides is 1.
@@ -98,7 +101,7 @@ class Prefetcher {
     run_ = reinterpret_cast<const char*>(block.data);
     run_bytes_ = block.columns * sizeof(T);
     pitch_ = block.row_stride * sizeof(T);
-    left_ = std::max<int64_t>(block.rows, 0) * at::divup(std::max<int64_t>(run_bytes_, 0), kCacheLine);
+    left_ = block.rows * at::divup(run_bytes_, kCacheLine);
     each_step_ = at::divup(left_, steps);
   }
 
@@ -153,6 +156,20 @@ struct alignas(kCacheLine) Workspace {
   float sums[kTaskRows * kTaskColumns]; // one strip of kColumns after another
 };
 
+// Loads a pack, and asks for the one that lies `distance` elements further on.
+template <typename T, typename Count>
+Pack load_ahead(const T* data, Count count, int64_t distance) {
+  for (size_t byte = 0; byte < kColumns * sizeof(T); byte += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const char*>(data + distance) + byte, 0, /*locality=*/2);
+  }
+  return load(data, count);
+}
+
+template <typename T>
+bool has_few_rows(const Matrix<T>& left) {
+  return left.rows <= kFewRows && left.column_stride == 1;
+}
+
 // A block of one product's result.
 template <typename T>
 struct Task {
@@ -165,31 +182,94 @@ struct Task {
     return right.block(first, 0, kDepth, right.columns);
   }
 
+  // The pack of sums for that row which starts at `column`.
+  float* sums_at(Workspace& space, int64_t row, int64_t column) const {
+    return space.sums + column * left.rows + row * kColumns;
+  }
+
   void run(Workspace& space, const Task& next) const {
-    const int64_t rows = left.rows, strips = at::divup(right.columns, kColumns);
-    const int64_t tiles = at::divup(rows, kRows);
-    std::fill_n(space.sums, strips * rows * kColumns, 0.f);
+    std::fill_n(space.sums, at::divup(right.columns, kColumns) * kColumns * left.rows, 0.f);
+    if (!has_few_rows(left)) {
+      add_blocks(space, next);
+    } else if (right.column_stride == 1) {
+      int64_t first = 0;
+      for (; first + 4 <= right.rows; first += 4) {
+        add_weight_rows<4>(space, first);
+      }
+      for (; first < right.rows; ++first) {
+        add_weight_rows<1>(space, first);
+      }
+    } else {
+      add_dot_products(space);
+    }
+    for (int64_t row = 0; row < left.rows; ++row) {
+      for_packs(0, right.columns, [&](int64_t i, auto count) {
+        const Pack total = load(sums_at(space, row, i), Whole{});
+        store(result + row * result_pitch + i, bias ? total + load(bias + i, count) : total, count);
+      });
+    }
+  }
+
+  void add_blocks(Workspace& space, const Task& next) const {
+    const int64_t strips = at::divup(right.columns, kColumns), tiles = at::divup(left.rows, kRows);
     for (int64_t first = 0; first < left.columns; first += kDepth) {
       const Matrix<T> block = weights(first);
-      const Matrix<T> upcoming = first + kDepth < left.columns ? weights(first + kDepth) : next.weights(0);
-      Prefetcher prefetcher(upcoming, strips * tiles * at::divup(block.rows, kPrefetchPeriod));
-      widen(left.block(0, first, rows, kDepth), space.left, kDepth);
-      for (int64_t strip = 0; strip < strips; ++strip) {
-        widen(block.block(0, strip * kColumns, kDepth, kColumns), space.panel, kColumns);
+      Prefetcher prefetcher(
+          first + kDepth < left.columns ? weights(first + kDepth) : next.weights(0),
+          strips * tiles * at::divup(block.rows, kPrefetchPeriod));
+      widen(left.block(0, first, left.rows, kDepth), space.left, kDepth);
+      for (int64_t column = 0; column < right.columns; column += kColumns) {
+        widen(block.block(0, column, kDepth, kColumns), space.panel, kColumns);
         // Tiles of nearly equal height: a last one of a single row would leave the FMA units idle.
         for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
-          const int64_t height = (rows - row) / (tiles - tile);
-          float* sums = space.sums + (strip * rows + row) * kColumns;
-          kTileKernels[height - 1](space.left + row * kDepth, space.panel, block.rows, sums, prefetcher);
+          const int64_t height = (left.rows - row) / (tiles - tile);
+          float* sums = sums_at(space, row, column);
+          const float* values = space.left + row * kDepth;
+          kTileKernels[height - 1](values, space.panel, block.rows, sums, prefetcher);
           row += height;
         }
       }
     }
+  }
+
+  template <int64_t Count>
+  void add_weight_rows(Workspace& space, int64_t first) const {
+    const int64_t rows = left.rows, stride = right.row_stride;
+    const T* weights = right.data + first * stride;
+    float factors[kFewRows][Count];
     for (int64_t row = 0; row < rows; ++row) {
-      for_packs(0, right.columns, [&](int64_t i, auto count) {
-        const Pack total = load(space.sums + i * rows + row * kColumns, Whole{});
-        store(result + row * result_pitch + i, bias ? total + load(bias + i, count) : total, count);
-      });
+      std::copy_n(left.data + row * left.row_stride + first, Count, factors[row]);
+    }
+    float* all_sums = space.sums;
+    for_packs(0, right.columns, [=, &factors](int64_t i, auto count) {
+      Pack packs[Count];
+#pragma GCC unroll 4
+      for (int64_t k = 0; k < Count; ++k) {
+        packs[k] = load_ahead(weights + k * stride + i, count, 2 * Count * stride);
+      }
+      for (int64_t row = 0; row < rows; ++row) {
+        Pack total;
+#pragma GCC unroll 4
+        for (int64_t k = 0; k < Count; ++k) {
+          total = fmadd(factors[row][k], packs[k], total);
+        }
+        float* sums = all_sums + i * rows + row * kColumns;
+        store(sums, load(sums, Whole{}) + total, Whole{});
+      }
+    });
+  }
+
+  void add_dot_products(Workspace& space) const {
+    const int64_t stride = right.column_stride;
+    for (int64_t column = 0; column < right.columns; ++column) {
+      const T* weights = right.data + column * stride;
+      const int64_t lane = column % kColumns;
+      for (int64_t row = 0; row < left.rows; ++row) {
+        const T* values = left.data + row * left.row_stride;
+        sums_at(space, row, column - lane)[lane] = sum_packs(right.rows, [=](int64_t i, auto count) {
+          return load(values + i, count) * load_ahead(weights + i, count, 2 * stride);
+        });
+      }
     }
   }
 };
@@ -201,11 +281,12 @@ void multiply(const std::vector<Product<T>>& products) {
   for (const auto& [left, right, bias, result] : products) {
     const int64_t blocks = std::max<int64_t>(at::divup(left.rows, kTaskRows), 1);
     const int64_t height = at::divup(left.rows, blocks);
+    const int64_t width = has_few_rows(left) ? kStreamColumns : kTaskColumns;
     for (int64_t row = 0; row < left.rows; row += height) {
-      for (int64_t column = 0; column < right.columns; column += kTaskColumns) {
+      for (int64_t column = 0; column < right.columns; column += width) {
         tasks.push_back(
             {left.block(row, 0, height, left.columns),
-             right.block(0, column, right.rows, kTaskColumns),
+             right.block(0, column, right.rows, width),
              bias ? bias + column : nullptr,
              result + row * right.columns + column,
              right.columns});
@@ -231,7 +312,10 @@ void multiply(const std::vector<Product<T>>& products) {
 
 // Rows [ends[g - 1], ends[g]) of x times weight g. The weights are matrices, or one stack of them.
 Tensor multiply_row_groups(
-    const Tensor& x, at::TensorList weights, const std::optional<Tensor>& bias, at::IntArrayRef ends) {
+    const Tensor& x,
+    at::TensorList weights,
+    const std::optional<Tensor>& bias,
+    at::IntArrayRef ends) {
   const int64_t width = weights[0].size(-1);
   Tensor output = x.new_empty({x.size(0), width});
   dispatch(x, [&]<typename T>() {

@@ -35,7 +35,10 @@ const float* data_or_null(const std::optional<Tensor>& weights) {
   return weights ? weights->const_data_ptr<float>() : nullptr;
 }
 
-Tensor combine_rows(const Tensor& values, const Tensor& rows, const std::optional<Tensor>& weights) {
+Tensor combine_rows(
+    const Tensor& values,
+    const Tensor& rows,
+    const std::optional<Tensor>& weights) {
   const int64_t k = rows.size(1), row_count = values.size(0), width = values.size(1);
   Tensor output = values.new_empty({rows.size(0), width});
   const int32_t* row_of = rows.const_data_ptr<int32_t>();

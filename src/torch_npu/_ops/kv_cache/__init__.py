@@ -1,0 +1,1 @@
+"""Writing keys and values to a cache, and reading them back."""

@@ -1,0 +1,43 @@
+"""The steps that the cache writers of multi-head latent attention share."""
+
+import torch
+from torch import Tensor
+
+from torch_npu._ops.checks import FLOATS, fail
+from torch_npu._ops.normalization.rms_norm import npu_rms_norm
+from torch_npu._ops.numerics import widen
+from torch_npu._ops.quantization._elements import FLOAT8, INT8, DType, element_of, encode
+from torch_npu._ops.rotary.rotary_mul import quarter_turn
+
+
+def normalize(x: Tensor, gamma: Tensor, epsilon: float) -> Tensor:
+    return npu_rms_norm.reference(widen(x), gamma, epsilon)[0]
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Move the even elements to the first half and the odd ones to the second, then rotate."""
+    halves = widen(torch.cat([x[..., ::2], x[..., 1::2]], -1))
+    return halves * widen(cos) + quarter_turn(halves, "half") * widen(sin)
+
+
+def for_cache(
+    name: str,
+    cache: Tensor,
+    values: Tensor,
+    scale: Tensor | None,
+    offset: Tensor | None = None,
+    dtype: DType | None = None,
+) -> Tensor:
+    """`values` in the cache's format. A quantized cache holds values * scale + offset."""
+    if cache.dtype in FLOATS:
+        if scale is not None or offset is not None:
+            fail(f"{name} is {cache.dtype}, so it takes no quantization scale or offset")
+        return values.to(cache.dtype)
+    if scale is None:
+        fail(f"{name} is {cache.dtype}, so it needs a quantization scale")
+    for term in (scale, offset):
+        if term is not None and term.numel() not in (1, values.shape[-1]):
+            fail(f"{name}'s scale and offset must hold 1 or {values.shape[-1]} values")
+    values = values * scale.flatten()
+    values = values if offset is None else values + offset.flatten()
+    return encode(values, element_of(name, cache, dtype, (INT8, *FLOAT8))).view(cache.dtype)
