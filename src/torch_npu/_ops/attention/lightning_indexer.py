@@ -272,11 +272,11 @@ def _paged(make: Make) -> Arguments:
 
 @npu_lightning_indexer.samples
 def _(make: Make) -> Iterator[Sample]:
+    operands = (make(*shape, dtype=torch.float32) for shape in ((5, 4, 5), (4, 3, 1, 5), (5, 4)))
+    yield Sample(*operands, **_paged(make))
     yield Sample(
         make(2, 3, 4, 5), make(2, 6, 1, 5), make(2, 3, 4), sparse_count=3, return_value=True
     )
-    operands = (make(*shape, dtype=torch.float32) for shape in ((5, 4, 5), (4, 3, 1, 5), (5, 4)))
-    yield Sample(*operands, **_paged(make))
 
 
 @npu_quant_lightning_indexer.samples

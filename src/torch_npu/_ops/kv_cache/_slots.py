@@ -38,7 +38,7 @@ def write_slots(cache: Tensor, slots: Tensor, values: Tensor) -> None:
 def fractal_view(name: str, cache: Tensor) -> Tensor:
     """[blocks, block size, strips, strip] over a cache that only has the shape of a plain one.
 
-    In the NZ modes a block's memory holds all its tokens' first strip, then their second, and so on.
+    In the NZ modes, a block's memory holds the first strip of all its tokens, then the second.
     """
     (blocks, block_size), width = cache.shape[:2], cache.shape[2:].numel()
     strip = 32 if cache.element_size() == 1 else 16

@@ -1,10 +1,13 @@
 """Normalizing, rotating and caching the keys of multi-head latent attention."""
 
+import functools
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._delegation import delegate, transparent
 from torch_npu._ops.checks import (
     check_broadcasts,
     check_choice,
@@ -20,19 +23,21 @@ from torch_npu._ops.quantization._scales import block_count
 from torch_npu._ops.samples import Make, Sample
 
 _MODES = ("Norm", "PA", "PA_BNSD", "PA_NZ", "PA_BLK_BNSD", "PA_BLK_NZ")
+_INPUTS = "Tensor kv, Tensor gamma, Tensor cos, Tensor sin, Tensor index"
+_OPTIONS = (
+    "Tensor? k_rope_scale=None, Tensor? c_kv_scale=None, Tensor? k_rope_offset=None, "
+    "Tensor? c_kv_offset=None, Tensor? v=None, float epsilon=1e-5, str cache_mode='Norm', "
+    "bool is_output_kv=False"
+)
 
 
-# Upstream's schema does not say that the caches are written, so torch.compile would drop the write.
 @operator(
-    "npu_kv_rmsnorm_rope_cache(Tensor kv, Tensor gamma, Tensor cos, Tensor sin, Tensor index, "
-    "Tensor(a!) k_cache, Tensor(b!) ckv_cache, *, Tensor? k_rope_scale=None, "
-    "Tensor? c_kv_scale=None, Tensor? k_rope_offset=None, Tensor? c_kv_offset=None, "
-    "Tensor? v=None, float epsilon=1e-5, str cache_mode='Norm', bool is_output_kv=False) "
-    "-> (Tensor(a!), Tensor(b!), Tensor, Tensor)",
+    f"npu_kv_rmsnorm_rope_cache_v2({_INPUTS}, Tensor(a!) k_cache, Tensor(b!) ckv_cache, *, "
+    f"{_OPTIONS}, int? k_cache_dtype=None, int? ckv_cache_dtype=None) -> (Tensor, Tensor)",
     evidence="upstream test",
     hints=["is_output_kv"],
 )
-def npu_kv_rmsnorm_rope_cache(
+def npu_kv_rmsnorm_rope_cache_v2(
     kv: Tensor,
     gamma: Tensor,
     cos: Tensor,
@@ -47,13 +52,13 @@ def npu_kv_rmsnorm_rope_cache(
     v: Tensor | None,
     epsilon: float,
     cache_mode: str,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor]:
     """Split `kv` into a latent to normalize and a key to rotate, and write both to their caches.
 
     `kv` is [B, heads, S, size], and its first len(gamma) values are the latent. The key's even
     elements move to its first half before the rotation. With `v`, the key is all of `kv`
     normalized, with its first values rotated, and `v` takes the latent's place. A quantized cache
-    holds value * scale + offset. The results are both caches, the key and the latent.
+    holds value * scale + offset. The results are the key and the latent.
 
     In mode "Norm" the caches are [B, heads, length, size] and `index` [B, S] holds positions. In
     the "PA" modes they are [blocks, block size, heads, size] and `index` holds a slot for each
@@ -76,7 +81,22 @@ def npu_kv_rmsnorm_rope_cache(
     ]
     for cache, values in writes:
         write_slots(cache, slots, values.transpose(1, 2))
-    return k_cache, ckv_cache, key.to(kv.dtype), latent.to(kv.dtype)
+    return key.to(kv.dtype), latent.to(kv.dtype)
+
+
+@transparent
+@operator(
+    f"npu_kv_rmsnorm_rope_cache({_INPUTS}, Tensor k_cache, Tensor ckv_cache, *, {_OPTIONS}) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
+    evidence="upstream test",
+    hints=["is_output_kv"],
+    on_npu=True,
+)
+@functools.wraps(npu_kv_rmsnorm_rope_cache_v2.reference, assigned=())
+def npu_kv_rmsnorm_rope_cache(**arguments: Any) -> tuple[Tensor, ...]:
+    """`npu_kv_rmsnorm_rope_cache_v2`, returning both caches before the key and the latent."""
+    results = delegate(npu_kv_rmsnorm_rope_cache_v2, arguments["kv"], arguments)
+    return arguments["k_cache"], arguments["ckv_cache"], *results
 
 
 def _by_slot(name: str, cache: Tensor, mode: str) -> Tensor:
@@ -99,7 +119,7 @@ def _slots(index: Tensor, kv: Tensor, cache: Tensor, mode: str) -> Tensor:
     return slots.masked_fill(index < 0, -1)
 
 
-@npu_kv_rmsnorm_rope_cache.check
+@npu_kv_rmsnorm_rope_cache_v2.check
 def _(
     kv: Tensor,
     gamma: Tensor,
@@ -138,6 +158,7 @@ def _(
 
 
 @npu_kv_rmsnorm_rope_cache.samples
+@npu_kv_rmsnorm_rope_cache_v2.samples
 def _(make: Make) -> Iterator[Sample]:
     def inputs(size: int, normalized: int) -> tuple[Tensor, ...]:
         return make(2, 1, 3, size), make(normalized), make(2, 1, 3, 16), make(2, 1, 3, 16)

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._delegation import delegate, transparent
 from torch_npu._ops.checks import (
     FLOATS,
     check_choice,
@@ -18,7 +19,7 @@ from torch_npu._ops.checks import (
     fail,
     not_implemented,
 )
-from torch_npu._ops.declaration import call_by_name, operator
+from torch_npu._ops.declaration import operator
 from torch_npu._ops.kv_cache._latent import for_cache, normalize, rotate
 from torch_npu._ops.kv_cache._slots import check_slots, fractal_view, write_slots
 from torch_npu._ops.matmul._groups import Tokens, Weights, element_in, values_of
@@ -38,7 +39,6 @@ _INPUTS = (
     "Tensor weight_dkv_kr, Tensor rmsnorm_gamma_cq, Tensor rmsnorm_gamma_ckv, Tensor rope_sin, "
     "Tensor rope_cos"
 )
-_CACHES = "Tensor(a!) kv_cache, Tensor(b!) kr_cache"
 _SCALES = (
     "Tensor? dequant_scale_x=None, Tensor? dequant_scale_w_dq=None, "
     "Tensor? dequant_scale_w_uq_qr=None, Tensor? dequant_scale_w_dkv_kr=None, "
@@ -61,8 +61,8 @@ _V3_MODES = ("weight_quant_mode", "kv_cache_quant_mode", "query_quant_mode")
 
 
 @operator(
-    f"npu_mla_prolog_v3({_INPUTS}, {_CACHES}, *, {_V3_OPTIONS}) "
-    "-> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    f"npu_mla_prolog_v3({_INPUTS}, Tensor(a!) kv_cache, Tensor(b!) kr_cache, *, "
+    f"{_V3_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
     hints=_V3_MODES,
 )
@@ -223,14 +223,16 @@ def npu_mla_prolog_v3_functional(**arguments: Any) -> tuple[Tensor, ...]:
     return *npu_mla_prolog_v3.reference(**arguments | caches), *caches.values()
 
 
-# Upstream's schemas of the first two versions do not say that the caches are written, so
-# torch.compile would drop the write.
-_EARLY_ARGUMENTS = f"{_INPUTS}, Tensor cache_index, {_CACHES}, *, {_SCALES}, {_SETTINGS}"
+_EARLY_ARGUMENTS = (
+    f"{_INPUTS}, Tensor cache_index, Tensor kv_cache, Tensor kr_cache, *, {_SCALES}, {_SETTINGS}"
+)
 
 
+@transparent
 @operator(
-    f"npu_mla_prolog_v2({_EARLY_ARGUMENTS}) -> (Tensor, Tensor, Tensor(a!), Tensor(b!), Tensor)",
+    f"npu_mla_prolog_v2({_EARLY_ARGUMENTS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
+    on_npu=True,
 )
 def npu_mla_prolog_v2(
     token_x: Tensor,
@@ -257,14 +259,19 @@ def npu_mla_prolog_v2(
     cache_mode: str,
 ) -> tuple[Tensor, ...]:
     """`npu_mla_prolog_v3`, returning the query, its rotated part, both caches and its scales."""
-    arguments = {**npu_mla_prolog_v3.defaults, **locals()}
-    query, query_rope, scale, _, _ = call_by_name(npu_mla_prolog_v3.reference, arguments)
+    arguments = dict(locals())
+    tokens, weight, cache = (t.dtype not in FLOATS for t in (token_x, weight_uq_qr, kv_cache))
+    modes = tokens + weight, cache * (1 if tokens else 2), int(tokens and cache)
+    arguments.update(zip(_V3_MODES, modes, strict=True))
+    query, query_rope, scale, _, _ = delegate(npu_mla_prolog_v3, token_x, arguments)
     return query, query_rope, kv_cache, kr_cache, scale if scale.dim() > 1 else scale.new_zeros(1)
 
 
+@transparent
 @operator(
-    f"npu_mla_prolog({_EARLY_ARGUMENTS}) -> (Tensor, Tensor, Tensor(a!), Tensor(b!))",
+    f"npu_mla_prolog({_EARLY_ARGUMENTS}) -> (Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
+    on_npu=True,
 )
 @functools.wraps(npu_mla_prolog_v2.reference, assigned=())
 def npu_mla_prolog(**arguments: Any) -> tuple[Tensor, ...]:
@@ -305,8 +312,6 @@ def _(
     check_choice("query_quant_mode", query_quant_mode, [int(quantizes_query)])
 
 
-@npu_mla_prolog.check
-@npu_mla_prolog_v2.check
 @npu_mla_prolog_v3.check
 @npu_mla_prolog_v3_functional.check
 def _(

@@ -76,8 +76,8 @@ def _check_cache(name: str, tokens: Tensor, cache: Tensor, is_fractal: bool) -> 
     if entry[0] * entry[1] != tokens.shape[1] * tokens.shape[2]:
         layout = "strips, block size, strip" if is_fractal else "block size, heads, size"
         fail(
-            f"{name}_cache must be [blocks, {layout}] for tokens of shape {list(tokens.shape[1:])}, "
-            f"but got {list(cache.shape)}"
+            f"{name}_cache must be [blocks, {layout}] for tokens of shape "
+            f"{list(tokens.shape[1:])}, but got {list(cache.shape)}"
         )
     return blocks * block_size
 

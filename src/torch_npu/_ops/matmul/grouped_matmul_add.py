@@ -1,14 +1,14 @@
 """Accumulating the gradient of a grouped product's weights."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_npu import _dtypes
+from torch_npu._ops._delegation import delegate
 from torch_npu._ops.checks import check_choice, check_float, check_rank, fail
-from torch_npu._ops.declaration import Operator, call_by_name, operator
+from torch_npu._ops.declaration import operator
 from torch_npu._ops.matmul._groups import (
     ENDS,
     SIZES,
@@ -30,13 +30,6 @@ _QUANTIZED = (
     "int? group_list_type=0, int[]? group_sizes=None, int? x1_dtype=None, int? x2_dtype=None, "
     "int? x1_scale_dtype=None, int? x2_scale_dtype=None"
 )
-
-
-def _accumulate(op: Operator, self: Tensor, **arguments: Any) -> Tensor:
-    # While torch.compile traces this, `self` is on npu and the group list cannot be read.
-    if self.device.type == "npu":
-        return self.copy_(op.overload(self=self, **arguments))
-    return self.copy_(call_by_name(op.reference, {"self": self, **arguments}))
 
 
 @operator(f"npu_grouped_matmul_add(Tensor self, {_PLAIN}) -> Tensor", evidence="upstream test")
@@ -72,7 +65,7 @@ def npu_grouped_matmul_add_(
     group_list_type: int | None,
 ) -> Tensor:
     """`npu_grouped_matmul_add`, in place."""
-    return _accumulate(npu_grouped_matmul_add, **locals())
+    return self.copy_(delegate(npu_grouped_matmul_add, self, locals()))
 
 
 @operator(f"npu_add_quant_gmm(Tensor self, {_QUANTIZED}) -> Tensor", evidence="inference")
@@ -116,7 +109,7 @@ def npu_add_quant_gmm_(
     x2_scale_dtype: int | None,
 ) -> Tensor:
     """`npu_add_quant_gmm`, in place."""
-    return _accumulate(npu_add_quant_gmm, **locals())
+    return self.copy_(delegate(npu_add_quant_gmm, self, locals()))
 
 
 def _check_sum(

@@ -1,0 +1,26 @@
+"""Operators that are written in terms of another operator."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_npu._ops.declaration import Arguments, Operator
+
+_library = torch.library.Library("npu", "IMPL")
+
+
+def delegate(op: Operator, like: Tensor, arguments: Arguments) -> Any:
+    """Call `op` from a reference: as one traceable step on npu, and as its reference elsewhere."""
+    return op.overload(**arguments) if like.device.type == "npu" else op(**arguments)
+
+
+def transparent(op: Operator) -> Operator:
+    """Let tracers see what an `on_npu` operator calls, in place of the operator.
+
+    Some of upstream's schemas do not say that they write to a cache, so torch.compile would drop
+    the write. Such an operator delegates to one whose schema does.
+    """
+    for key in ("AutogradPrivateUse1", "Functionalize"):
+        _library.impl(op.name, op, key)
+    return op
