@@ -1,19 +1,25 @@
-"""Ordinary matrix products under their older names."""
+"""Matrix products without quantization."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._ops.checks import (
     FLOATS,
+    check_broadcasts,
+    check_choice,
     check_dtype,
+    check_float,
     check_rank,
     check_same_dtype,
     check_shape,
     fail,
 )
 from torch_npu._ops.declaration import Arguments, operator
+from torch_npu._ops.numerics import widen
 from torch_npu._ops.quantization._products import check_multipliable, float_product
 from torch_npu._ops.samples import Make, Sample
 
@@ -102,3 +108,55 @@ def _(make: Make) -> Iterator[Sample]:
     yield Sample(make(2, 3, 5), make(5, 4), [3, 4])
     yield Sample(make(5), make(2, 5, 4), [])
     yield Sample(make(2, 3, 5), make(5), [])
+
+
+_EPILOGUES: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": F.relu,
+    "gelu_erf": F.gelu,
+    "gelu_tanh": functools.partial(F.gelu, approximate="tanh"),
+}
+
+
+@operator(
+    "npu_fused_matmul(Tensor x1, Tensor x2, *, Tensor? bias=None, Tensor? x3=None,"
+    " str fused_op_type='') -> Tensor",
+    evidence="upstream test",
+)
+def npu_fused_matmul(
+    x1: Tensor, x2: Tensor, bias: Tensor | None, x3: Tensor | None, fused_op_type: str
+) -> Tensor:
+    """Return x1 @ x2 + bias, followed by what `fused_op_type` names.
+
+    "add" and "mul" take `x3`. The others are "relu", "gelu_erf", "gelu_tanh", and "16cast32",
+    which keeps the product in float32.
+    """
+    y = float_product(widen(x1), widen(x2))
+    for name, tensor in (("bias", bias), ("x3", x3)):
+        if tensor is not None:
+            check_broadcasts(name, tensor, y.shape)
+    y = y if bias is None else y + bias
+    if fused_op_type == "16cast32":
+        return y
+    y = y.to(x1.dtype)
+    if x3 is not None:
+        return y + x3 if fused_op_type == "add" else y * x3
+    return _EPILOGUES[fused_op_type](y) if fused_op_type else y
+
+
+@npu_fused_matmul.check
+def _(x1: Tensor, x2: Tensor, x3: Tensor | None, fused_op_type: str) -> None:
+    check_float(x1=x1)
+    check_same_dtype(x1=x1, x2=x2, x3=x3)
+    check_rank("x1", x1, 2, 6)
+    check_rank("x2", x2, 2, 6)
+    if x3 is None:
+        check_choice("fused_op_type without x3", fused_op_type, ("", "16cast32", *_EPILOGUES))
+    else:
+        check_choice("fused_op_type with x3", fused_op_type, ("add", "mul"))
+
+
+@npu_fused_matmul.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(make(3, 5), make(5, 4), x3=make(3, 4), fused_op_type="mul")
+    yield Sample(make(2, 3, 5), make(5, 4), bias=make(4), fused_op_type="gelu_tanh")
+    yield Sample(make(3, 5), make(5, 4), fused_op_type="16cast32")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_float, check_rank
+from torch_npu._ops.checks import check_float, check_rank, check_shape, fail
 from torch_npu._ops.declaration import operator
 from torch_npu._ops.normalization.group_norm_swish import npu_group_norm_swish
 from torch_npu._ops.samples import Make, Sample
@@ -29,14 +29,19 @@ def npu_group_norm_silu(
     x = input.to(dtype)
     weight = x.new_ones(x.shape[1]) if weight is None else weight.to(dtype)
     bias = x.new_zeros(x.shape[1]) if bias is None else bias.to(dtype)
-    y, mean, rstd = npu_group_norm_swish(x, group, weight, bias, eps)
+    y, mean, rstd = npu_group_norm_swish.reference(x, group, weight, bias, eps, None)
     return y.to(input.dtype), mean, rstd
 
 
 @npu_group_norm_silu.check
-def _(input: Tensor, weight: Tensor | None, bias: Tensor | None) -> None:
+def _(input: Tensor, weight: Tensor | None, bias: Tensor | None, group: int) -> None:
     check_float(input=input, weight=weight, bias=bias)
     check_rank("input", input, 2, 8)
+    if group < 1 or input.shape[1] % group:
+        fail(f"group must divide the {input.shape[1]} channels, but got {group}")
+    for name, parameter in (("weight", weight), ("bias", bias)):
+        if parameter is not None:
+            check_shape(name, parameter, input.shape[1:2])
 
 
 @npu_group_norm_silu.samples

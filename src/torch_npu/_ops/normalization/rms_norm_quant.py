@@ -52,10 +52,9 @@ def npu_rms_norm_quant(
     The norm is over the last dimension. Upstream's tests divide by `scale`, as here, although its
     manual shows a product.
     """
-    y, _ = _normalized(x, gamma.flatten(), beta.flatten(), epsilon)
-    element = element_for("dst_dtype", dst_dtype, _FORMATS)
-    scale, offset = along("scale", scale, y), along("offset", offset, y)
-    return static_quantize(y, scale, offset, element, divides=True)
+    return npu_rms_norm_quant_v2.reference(x, gamma, scale, offset, beta, epsilon, True, dst_dtype)[
+        0
+    ]
 
 
 @npu_rms_norm_quant.samples
@@ -63,6 +62,37 @@ def _(make: Make) -> Iterator[Sample]:
     scale, offset = make.uniform(1, high=0.1), make.integers(1, high=5, dtype=torch.int8)
     yield Sample(make(3, 8), make(8), make(8), scale, offset)
     yield Sample(make(3, 8), make(1, 8), make(1, 8), make(1), offset, dst_dtype=torch.quint4x2)
+
+
+@operator(
+    "npu_rms_norm_quant_v2(Tensor x, Tensor gamma, Tensor scale, *, Tensor? offset=None,"
+    " Tensor? beta=None, float epsilon=1e-06, bool div_mode=True, int? dst_dtype=None)"
+    " -> (Tensor, Tensor)",
+    evidence="upstream test",
+)
+def npu_rms_norm_quant_v2(
+    x: Tensor,
+    gamma: Tensor,
+    scale: Tensor,
+    offset: Tensor | None,
+    beta: Tensor | None,
+    epsilon: float,
+    div_mode: bool,
+    dst_dtype: int | None,
+) -> tuple[Tensor, Tensor]:
+    """Return (y, rstd), where y is `npu_rms_norm_quant`'s. Without `div_mode`, `scale` multiplies.
+
+    `rstd` is always filled in, where upstream leaves it empty unless x requires a gradient.
+    """
+    y, rstd = _normalized(x, gamma.flatten(), None if beta is None else beta.flatten(), epsilon)
+    element = element_for("dst_dtype", dst_dtype, _FORMATS)
+    offset = None if offset is None else along("offset", offset, y)
+    return static_quantize(y, along("scale", scale, y), offset, element, divides=div_mode), rstd
+
+
+@npu_rms_norm_quant_v2.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(make(3, 8), make(8), make(8, std=30), div_mode=False)
 
 
 @operator(

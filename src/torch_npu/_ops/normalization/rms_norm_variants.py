@@ -1,4 +1,4 @@
-"""RMS norm with Gemma's gain, and with a second result in float32."""
+"""RMS norm with Gemma's gain, with a second result in float32, and in place."""
 
 from collections.abc import Iterator
 
@@ -41,9 +41,38 @@ def npu_add_rms_norm_cast(
     return y.to(rstd.dtype, copy=True), y, rstd, x
 
 
-npu_add_rms_norm_cast.checks += npu_add_rms_norm.checks
+@operator(
+    "npu_add_rms_norm_v2_functional(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06)"
+    " -> (Tensor, Tensor, Tensor)",
+    evidence="upstream test",
+)
+def npu_add_rms_norm_v2_functional(
+    x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return (rstd, y, x), where `npu_add_rms_norm` gives (y, rstd, x)."""
+    y, rstd, x = npu_add_rms_norm.reference(x1, x2, gamma, epsilon)
+    return rstd, y, x
+
+
+@operator(
+    "npu_add_rms_norm_v2(Tensor(a!) x1, Tensor(b!) x2, Tensor gamma, float epsilon=1e-06)"
+    " -> Tensor",
+    evidence="upstream test",
+)
+def npu_add_rms_norm_v2(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float) -> Tensor:
+    """`npu_add_rms_norm` in place: write the norm to `x1` and the sum to `x2`, and return rstd."""
+    y, rstd, x = npu_add_rms_norm.reference(x1, x2, gamma, epsilon)
+    x1.copy_(y)
+    x2.copy_(x)
+    return rstd
+
+
+for _op in (npu_add_rms_norm_cast, npu_add_rms_norm_v2_functional, npu_add_rms_norm_v2):
+    _op.checks += npu_add_rms_norm.checks
 
 
 @npu_add_rms_norm_cast.samples
+@npu_add_rms_norm_v2_functional.samples
+@npu_add_rms_norm_v2.samples
 def _(make: Make) -> Iterator[Sample]:
     yield Sample(make(3, 7), make(3, 7), make(7))

@@ -5,15 +5,33 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_dim, check_float, check_rank, fail
+from torch_npu._ops.checks import (
+    check_choice,
+    check_dim,
+    check_dtype,
+    check_float,
+    check_rank,
+    fail,
+)
 from torch_npu._ops.declaration import operator
-from torch_npu._ops.quantization._elements import E2M1, check_round_mode, encode
+from torch_npu._ops.quantization._elements import (
+    E2M1,
+    E4M3,
+    E5M2,
+    FLOAT4,
+    check_round_mode,
+    convert,
+    decode,
+    element_for,
+    encode,
+)
 from torch_npu._ops.quantization._scales import (
     MX_BLOCK,
     block_maxima,
     divide,
     group_maxima,
     grouped_blocks,
+    mx_dequantize,
     mx_element,
     mx_exponents,
     mx_quantize,
@@ -216,3 +234,27 @@ def _(input: Tensor, round_mode: str) -> None:
 def _(make: Make) -> Iterator[Sample]:
     yield Sample(make(2, 514))
     yield Sample(make(6), round_mode="floor")
+
+
+@operator(
+    "npu_anti_mx_quant(Tensor x, Tensor mxscale, *, int? axis=-1, int? dst_type=15,"
+    " int? src_type=292) -> Tensor",
+    evidence="upstream test",
+)
+def npu_anti_mx_quant(
+    x: Tensor, mxscale: Tensor, axis: int | None, dst_type: int | None, src_type: int | None
+) -> Tensor:
+    """Undo `npu_dynamic_mx_quant`: x * 2 ** (mxscale - 127), in blocks of 32 along `axis`."""
+    element = element_for("src_type", src_type, (E4M3, E5M2, *FLOAT4), E2M1)
+    axis = -1 if axis is None else axis
+    check_dtype("x", x, [element.storage])
+    check_rank("x", x, 1, 7)
+    check_dim("axis", axis, x)
+    values = mx_dequantize(decode(x, element), mxscale, axis, name="mxscale")
+    return convert("dst_type", values, torch.bfloat16 if dst_type is None else dst_type, ())
+
+
+@npu_anti_mx_quant.samples
+def _(make: Make) -> Iterator[Sample]:
+    exponents = make.integers(3, 1, 2, low=120, high=130, dtype=torch.uint8)
+    yield Sample(make.integers(3, 17, high=256, dtype=torch.uint8), exponents, src_type=296)
