@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torch_npu._native import core
 from torch_npu._options import options
+from torch_npu._settings import settings
 
 BLOCK = 16
 
@@ -87,7 +88,15 @@ def after_cast(tensor: Tensor, wanted: Format) -> Format:
     current = format_of(tensor)
     if current == wanted or not (current.is_internal or wanted.is_internal):
         return wanted
-    return for_new_storage(wanted, tensor.dim())
+    return _for_copy(wanted, tensor.dim())
+
+
+def _for_copy(wanted: Format, rank: int) -> Format:
+    # The 950 cannot turn allow_internal_format on, and its casts to FRACTAL_NZ do not ask.
+    is_nz = wanted.is_internal and wanted.base == Format.ND
+    if is_nz and rank >= 2 and not settings().chip.has_jit_compile:
+        return wanted
+    return for_new_storage(wanted, rank)
 
 
 def holds_npu_memory(tensor: Tensor) -> bool:
@@ -157,7 +166,7 @@ def restore(tensor: Tensor, metadata: dict[str, bool]) -> None:
         raise RuntimeError(f"the checkpoint names an unknown format, {fields['npu_format_']!r}")
     shape = [int(size) for size in fields.get("base_sizes_", "").split("/") if size]
     if format.is_internal:
-        format = for_new_storage(format, len(shape))
+        format = _for_copy(format, len(shape))
     core().set_format(tensor.untyped_storage(), format, shape)
 
 

@@ -81,6 +81,12 @@ def test_without_internal_formats_a_cast_gives_the_base():
     assert get_npu_format(npu_format_cast(randn(2, 3), Format.FRACTAL_NZ)) == Format.ND
 
 
+def test_the_950_casts_to_nz_without_the_switch(configure):
+    torch.npu.config.allow_internal_format = False
+    configure(TORCH_NPU_SOC="950DT_9582")
+    assert get_npu_format(reload(npu_format_cast(randn(2, 3), 29))) == Format.FRACTAL_NZ
+
+
 def test_the_other_overloads():
     tiled = torch_npu.empty_with_format([2, 3], device="npu", acl_format=29)
     x = randn(2, 3)
