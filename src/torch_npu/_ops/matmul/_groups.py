@@ -236,7 +236,7 @@ class Weights:
             if is_e8m0(x.scale, x.scale_dtype):
                 left = mx_dequantize(left, x.scale, -1, name="x's scale")
             elif x.scale.dim() == 2 and x.scale.shape[1] > 1:
-                left = left * _tiled("x's scale", x.scale, left, tile=tile)
+                left = left * _tiled("x's scale", x.scale, left, 1, tile)
             else:
                 factors.append(("x's scale", x.scale, 1))
         result = (
@@ -244,31 +244,34 @@ class Weights:
         )
         if int_bias is not None:
             result = result + int_bias
-        for name, factor, new_dim in factors:
-            result = result * _tiled(name, factor, result, new_dim, tile)
+        for name, factor, depth_dim in factors:
+            result = result * _tiled(name, factor, result, depth_dim, tile)
         if self.requantizes and scale is not None and scale.dtype in PACKED_SCALES:
             result = result + packed_offset(scale)
         return result
 
 
 def _tiled(
-    name: str, scale: Tensor, matrix: Tensor, new_dim: int = 0, tile: int | None = None
+    name: str, scale: Tensor, matrix: Tensor, depth_dim: int = 0, tile: int | None = None
 ) -> Tensor:
-    """Float scales that broadcast over `matrix`. A vector gains its other dimension at `new_dim`.
+    """Float scales that broadcast over `matrix`, whose K would be dimension `depth_dim`.
 
-    Each covers an equal share of a dimension, or `tile` elements where that many fit.
+    A scale covers `tile` elements where that many fit. Otherwise it covers an equal share of K, and
+    one element or all of the other dimension.
     """
     values = scale_values(scale)
     if values.dim() < 2:
-        values = values.flatten().unsqueeze(new_dim)
-    for dim in (-2, -1):
-        count, size = values.shape[dim], matrix.shape[dim]
+        values = values.flatten().unsqueeze(depth_dim)
+    for dim, size in enumerate(matrix.shape[-2:]):
+        count = values.shape[dim] if values.dim() == 2 else -1
+        if count in (1, size):
+            continue
         if tile and count == block_count(size, tile):
             values = spread(values, dim, tile, size)
-        elif values.dim() != 2 or (count != size and (count == 0 or size % count)):
+        elif dim == depth_dim and count > 0 and size % count == 0:
+            values = spread(values, dim, size // count, size)
+        else:
             fail(f"{name} of shape {list(scale.shape)} does not fit a {list(matrix.shape)} matrix")
-        elif count not in (1, size):
-            values = spread(values, dim, max(size // count, 1), size)
     return values
 
 
