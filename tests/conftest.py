@@ -4,6 +4,7 @@ import os
 
 os.environ.setdefault("TORCH_NPU_BACKING", "cpu")
 os.environ.setdefault("ASCEND_RT_VISIBLE_DEVICES", "0,1")
+os.environ.setdefault("TRITON_INTERPRET", str(int(os.environ["TORCH_NPU_BACKING"] == "cpu")))
 # Workers that each spin up a full thread pool slow one another down many times over.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 

@@ -39,7 +39,15 @@ def same_layout_on_npu(tensor):
     return whole.npu().as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
-def assert_kernel_matches(name, *args, **kwargs):
+def on_npu(op, args, kwargs):
+    args, kwargs = tree_map_only(torch.Tensor, same_layout_on_npu, (args, kwargs))
+    before = _kernels.runs[op.name]
+    results = op.overload(*args, **kwargs)
+    assert _kernels.runs[op.name] == before + 1, "the reference ran instead of the kernel"
+    return results
+
+
+def assert_kernel_matches(name, *args, run_kernel=on_npu, **kwargs):
     """The kernel must run, and its error against float64 be at most twice the reference's.
 
     Rounding of the largest value is allowed on top, as the reference may happen to be exact.
@@ -50,9 +58,7 @@ def assert_kernel_matches(name, *args, **kwargs):
         call = tree_map_only(torch.Tensor, convert, (args, kwargs))
         return [result.cpu() for result in tensors_in(function(*call[0], **call[1]))]
 
-    before = _kernels.runs[name]
-    actual = run(op.overload, same_layout_on_npu)
-    assert _kernels.runs[name] == before + 1, "the reference ran instead of the kernel"
+    actual = [result.cpu() for result in tensors_in(run_kernel(op, args, kwargs))]
     plain = run(op, torch.clone)
     exact = run(op, lambda t: t.double() if t.is_floating_point() else t.clone())
 

@@ -7,14 +7,16 @@ call uses an argument that it does not name, the operator's reference runs.
 
 import collections
 import functools
+import importlib.util
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
+
+import torch
 
 from torch_npu._discovery import import_all
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-PACKAGES = {"cpu": f"{__name__}.cpu", "cuda": f"{__name__}.triton"}
 
 
 class Kernel(NamedTuple):
@@ -40,6 +42,15 @@ def kernel(
     return declare
 
 
+def vectorizable(first: torch.Tensor, *others: torch.Tensor) -> bool:
+    """Whether the tensors have elements and share a dtype that the kernels are built for."""
+    return (
+        first.dtype in (torch.float32, torch.bfloat16, torch.float16)
+        and first.numel() > 0
+        and all(other.dtype == first.dtype for other in others)
+    )
+
+
 def find_kernel(operator: str, backing: str) -> Kernel | None:
     _load(backing)
     return _kernels.get((operator, backing))
@@ -47,4 +58,12 @@ def find_kernel(operator: str, backing: str) -> Kernel | None:
 
 @functools.cache
 def _load(backing: str) -> None:
-    import_all(PACKAGES[backing])
+    import_all(f"{__name__}.{backing}")
+    if backing == "cuda" and importlib.util.find_spec("triton"):
+        import_all(f"{__name__}.triton")
+    elif backing == "cuda":
+        warnings.warn(
+            "Triton is not installed, so torch_npu's fused operators run their slower references. "
+            "`pip install triton` adds it.",
+            stacklevel=2,
+        )

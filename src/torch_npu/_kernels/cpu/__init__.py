@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from torch_npu._kernels import kernel
+from torch_npu._kernels import vectorizable as vectorizable
 from torch_npu._native import load_kernels
 
 cpu_kernel = functools.partial(kernel, backing="cpu")
@@ -18,12 +19,3 @@ def simd(source: str, name: str) -> Callable[..., Any]:
     load_kernels(source)
     function: Callable[..., Any] = getattr(torch.ops.npu_cpu, name).default
     return function
-
-
-def vectorizable(first: torch.Tensor, *others: torch.Tensor) -> bool:
-    """Whether the tensors have elements and share a dtype that the SIMD kernels are built for."""
-    return (
-        first.dtype in (torch.float32, torch.bfloat16, torch.float16)
-        and first.numel() > 0
-        and all(other.dtype == first.dtype for other in others)
-    )

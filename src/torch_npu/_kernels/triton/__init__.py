@@ -1,1 +1,42 @@
-"""Triton kernels, for the CUDA backing."""
+"""Triton kernels, for the CUDA backing.
+
+They compute in float32 and index in int64, so tensors may have more than 2**31 elements.
+"""
+
+import functools
+from typing import Any
+
+import torch
+
+from torch_npu._kernels import kernel
+
+triton_kernel = functools.partial(kernel, backing="cuda")
+
+
+def launch(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -> None:
+    """Every kernel starts here, so that the tests can compile each one without a GPU."""
+    function[grid](*args, **constants)
+
+
+def blocks(size: int, block: int) -> int:
+    return -(-size // block)
+
+
+def block_for(size: int, most: int) -> int:
+    """The smallest power of two that covers `size`, up to `most`."""
+    return min(1 << (size - 1).bit_length(), most)
+
+
+def warps_for(elements: int) -> int:
+    """About 16 elements for each thread: two 128-bit loads of a half type."""
+    return min(max(elements // 512, 1), 16)
+
+
+@functools.cache
+def programs_to_fill(device: torch.device) -> int:
+    """How many programs keep every multiprocessor busy. Triton's interpreter gets a few."""
+    return (
+        4 * torch.cuda.get_device_properties(device).multi_processor_count
+        if device.type == "cuda"
+        else 8
+    )

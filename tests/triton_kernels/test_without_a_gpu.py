@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.kernels.harness import assert_kernel_matches
+from tests.support import FLOAT_DTYPES, cpu_backing_only, run_python
+from tests.triton_kernels.runner import all_cases, call_kernel
+from torch_npu import _kernels
+from torch_npu._ops import OPERATORS
+
+NAMES = sorted({name for name, _ in all_cases(torch.float32)})
+
+
+@pytest.fixture
+def _round_like_a_gpu(monkeypatch):
+    """Triton's interpreter truncates to bfloat16, where a GPU rounds to the nearest."""
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    convert = interpreter._convert_float
+
+    def rounded(values, source, target, rounding):
+        if (source, target) != (tl.float32, tl.bfloat16):
+            return convert(values, source, target, rounding)
+        return torch.tensor(values).bfloat16().view(torch.uint16).numpy()
+
+    monkeypatch.setattr(interpreter, "_convert_float", rounded)
+
+
+@cpu_backing_only
+@pytest.mark.usefixtures("_round_like_a_gpu")
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
+@pytest.mark.parametrize("name", NAMES)
+def test_in_the_interpreter(name, dtype):
+    for sample in (sample for case, sample in all_cases(dtype) if case == name):
+        assert_kernel_matches(name, *sample.args, run_kernel=call_kernel, **sample.kwargs)
+
+
+def test_every_triton_kernel_has_cases():
+    kernels = {name: _kernels.find_kernel(name, "cuda") for name in OPERATORS}
+    written = {name for name, k in kernels.items() if k and ".cuda." not in k.run.__module__}
+    assert written <= set(NAMES)
+
+
+def test_every_launch_compiles_for_sm_90():
+    code = "import runpy; runpy.run_module('tests.triton_kernels.runner', run_name='__main__')"
+    compiled = run_python(code, TRITON_INTERPRET=None).stdout.split()
+    files = (Path(_kernels.__file__).parent / "triton").glob("[!_]*.py")
+    assert compiled == sorted(f"torch_npu._kernels.triton.{file.stem}" for file in files)
+
+
+def test_without_triton_one_warning_says_why():
+    done = run_python("""
+        import sys
+        from torch_npu import _kernels
+        sys.modules["triton"] = None
+        assert _kernels.find_kernel("npu_swiglu", "cuda") is None
+        assert _kernels.find_kernel("npu_rms_norm", "cuda") is None
+    """)
+    assert done.stderr.count("Triton is not installed") == 1
