@@ -148,6 +148,7 @@ def test_one_and_prefetch():
         ("npu_slice", ([0, 0, 3], [1, 1, 2]), "must lie within shape"),
         ("npu_indexing", ([0], [1], [0]), "must not be zero"),
         ("npu_indexing", ([0] * 4, [1] * 4, [1] * 4), "too many entries"),
+        ("npu_indexing", ([0] * 6, [1] * 6, [1] * 6, 0, 0, 0, 63), "more than 8 dimensions"),
         ("npu_pad", ([1] * 7,), "at most 6"),
         ("npu_gather_sparse_index", (torch.tensor([-1]),), "index must hold values"),
         ("npu_prefetch", (None, 8, 96), "offset must be"),

@@ -43,7 +43,7 @@ def npu_one_hot(
     Ascend950 it has the values' own type.
     """
     hits = (self[..., None] == torch.arange(depth, device=self.device)).movedim(-1, num_classes)
-    if settings().chip.name.startswith("Ascend950") and not isinstance(on_value, float):
+    if settings().chip.family == "950" and not isinstance(on_value, float):
         return torch.where(hits, on_value, off_value)
     return torch.full_like(hits, off_value, dtype=torch.float32).masked_fill_(hits, on_value)
 

@@ -96,17 +96,17 @@ def npu_top_k_top_p_sample(
         least = min_ps.float().reshape(-1, 1)
         kept &= (least < 1) & (chances >= least * chances[:, :1])
     kept[:, 0] = True
-    chances = chances.where(kept, 0)
     kept_in_place = torch.empty_like(kept).scatter_(1, order, kept)
+    # The tokens that are left come first either way: by probability, or else by number.
+    place = torch.where(uses_k | (p < 1), rank, order.where(kept, size)).argsort(dim=1)
+    chances, order = chances.where(kept, 0).gather(1, place), order.gather(1, place)
 
     if post_sample == "multiNomial":
         choice = torch.multinomial(chances, 1, True, generator=generator)
     elif post_sample == "None" or q is None:
-        choice = torch.zeros_like(order[:, :1])
+        choice = place.argmin(1, keepdim=True)
     else:
-        unsorted_place = (kept_in_place.cumsum(-1) - 1).clamp(min=0).gather(1, order)
-        noise = q.gather(1, torch.where(uses_k | (p < 1), rank, unsorted_place)).abs()
-        scores = chances / (noise + (1e-8 if eps is None else eps))
+        scores = chances / (q.abs() + (1e-8 if eps is None else eps))
         choice = scores.where(kept, -math.inf).argmax(-1, keepdim=True)
     filler = -math.inf if are_logits else 0.0
     filtered = (

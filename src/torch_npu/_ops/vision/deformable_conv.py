@@ -1,7 +1,9 @@
 """Deformable convolution and its gradients."""
 
+import itertools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -25,7 +27,16 @@ _TO_TAPS = (0, 2, 5, 3, 6, 4, 1)
 _FROM_TAPS = (0, 6, 1, 3, 5, 2, 4)
 
 
-def _grid_and_mask(
+class _Corner(NamedTuple):
+    """One of the four pixels around each tap. One outside the image has no weight."""
+
+    pixel: Tensor
+    weight: Tensor
+    weight_by_x: Tensor
+    weight_by_y: Tensor
+
+
+def _corners_and_mask(
     input: Tensor,
     offset: Tensor,
     kernel_size: list[int],
@@ -33,27 +44,37 @@ def _grid_and_mask(
     padding: list[int],
     dilation: list[int],
     deformable_groups: int,
-) -> tuple[Tensor, Tensor]:
-    """Where each tap samples, as `F.grid_sample` wants it, and what the sample is scaled by."""
+) -> tuple[list[_Corner], Tensor]:
+    """What each tap interpolates, and what its sample is scaled by.
+
+    `F.grid_sample` would round whole positions to either side, and with them their gradients.
+    """
     taps = widen(offset).unflatten(1, (-1, deformable_groups, *kernel_size)).permute(_TO_TAPS)
-    taps = taps.flatten(4, 5).flatten(2, 3).flatten(0, 1)
+    taps = taps.flatten(4, 5).flatten(2, 3).flatten(0, 1)[:, None]
 
     def undeformed(dim: int) -> Tensor:
-        starts = (
-            torch.arange(offset.shape[dim], device=input.device) * stride[dim]
-            - padding[2 * dim - 4]
-        )
+        starts = torch.arange(offset.shape[dim], device=input.device) * stride[dim]
         steps = torch.arange(kernel_size[dim - 2], device=input.device) * dilation[dim]
-        return (starts[:, None] + steps).flatten()
+        return (starts[:, None] + steps).flatten() - padding[2 * dim - 4]
 
-    x = (2 * (taps[..., 0] + undeformed(3)) + 1) / input.shape[3] - 1
-    y = (2 * (taps[..., 1] + undeformed(2)[:, None]) + 1) / input.shape[2] - 1
-    mask = taps[..., 2] if taps.shape[-1] == 3 else torch.ones_like(x)
-    return torch.stack([x, y], -1), mask[:, None]
+    x, y = (
+        (taps[..., 0] + undeformed(3)).flatten(2),
+        (taps[..., 1] + undeformed(2)[:, None]).flatten(2),
+    )
+    height, width = input.shape[2:]
+    corners = []
+    for right, down in itertools.product((0, 1), repeat=2):
+        column, row = x.detach().floor() + right, y.detach().floor() + down
+        inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
+        pixel = row.where(inside, 0).long() * width + column.where(inside, 0).long()
+        sign_x, sign_y = 2 * right - 1, 2 * down - 1
+        along_x, along_y = (1 + sign_x * (x - column)) * inside, (1 + sign_y * (y - row)) * inside
+        corners.append(_Corner(pixel, along_x * along_y, sign_x * along_y, sign_y * along_x))
+    return corners, taps[..., 2].flatten(2) if taps.shape[-1] == 3 else torch.ones_like(x)
 
 
 def _grouped(images: Tensor, groups: int) -> Tensor:
-    return widen(images).unflatten(1, (groups, -1)).flatten(0, 1)
+    return widen(images).unflatten(1, (groups, -1)).flatten(0, 1).flatten(2)
 
 
 @operator(
@@ -82,11 +103,16 @@ def npu_deformable_conv2d(
     each sample. `stride` and `dilation` are in NCHW order, and `padding` is (top, bottom, left,
     right). The samples form an image with one kernel-sized tile for each result.
     """
-    grid, mask = _grid_and_mask(
+    corners, mask = _corners_and_mask(
         input, offset, kernel_size, stride, padding, dilation, deformable_groups
     )
-    samples = F.grid_sample(_grouped(input, deformable_groups), grid, align_corners=False) * mask
-    samples = samples.reshape(*input.shape[:2], *samples.shape[2:])
+    images = _grouped(input, deformable_groups)
+    samples = mask * sum(
+        images.gather(2, c.pixel.expand(-1, images.shape[1], -1)) * c.weight for c in corners
+    )
+    samples = samples.view(
+        *input.shape[:2], offset.shape[2] * kernel_size[0], offset.shape[3] * kernel_size[1]
+    )
     bias = None if bias is None else widen(bias)
     return F.conv2d(samples, widen(weight), bias, kernel_size, groups=groups), samples
 
@@ -123,16 +149,19 @@ def npu_deformable_conv2dbk(
         groups,
         [True] * 3,
     )
-    grid, mask = _grid_and_mask(
+    corners, mask = _corners_and_mask(
         input, offset, kernel_size, stride, padding, dilation, deformable_groups
     )
     images, grad = _grouped(input, deformable_groups), _grouped(grad, deformable_groups)
-    grad_images, grad_grid = torch.ops.aten.grid_sampler_2d_backward(
-        grad * mask, images, grid, 0, 0, False, [True, True]
-    )
-    parts = [grad_grid[..., 0] * 2 / input.shape[3], grad_grid[..., 1] * 2 / input.shape[2]]
-    if modulated:
-        parts.append((grad * F.grid_sample(images, grid, align_corners=False)).sum(1))
+    grad_images, by_x, by_y, by_mask = (torch.zeros_like(x) for x in (images, mask, mask, mask))
+    for corner in corners:
+        pixel = corner.pixel.expand_as(grad)
+        grad_images.scatter_add_(2, pixel, grad * (mask * corner.weight))
+        pull = (grad * images.gather(2, pixel)).sum(1, keepdim=True)
+        by_x += pull * mask * corner.weight_by_x
+        by_y += pull * mask * corner.weight_by_y
+        by_mask += pull * corner.weight
+    parts = [by_x, by_y, by_mask] if modulated else [by_x, by_y]
     tiles = offset.shape[2], kernel_size[0], offset.shape[3], kernel_size[1]
     taps = torch.stack(parts, -1).view(input.shape[0], deformable_groups, *tiles, len(parts))
     return (

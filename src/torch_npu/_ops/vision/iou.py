@@ -29,7 +29,7 @@ def npu_iou(bboxes: Tensor, gtboxes: Tensor, mode: int) -> Tensor:
     do the intersection's.
     """
     first, second = widen(bboxes), widen(gtboxes)[:, None]
-    shared = shared_area(first, second, MARGIN * settings().chip.name.startswith("Ascend950"))
+    shared = shared_area(first, second, MARGIN if settings().chip.family == "950" else 0)
     first_area, second_area = (area(centre_and_size(box)[1] + MARGIN) for box in (first, second))
     return ratio(shared, first_area, second_area, mode).to(bboxes.dtype)
 
@@ -49,7 +49,10 @@ class _Pairs:
                 [first - second / 2, first + second / 2] if trans else [first, second], 1
             )
 
-        self.first, self.second = corners(boxes)[None], corners(gtboxes).unsqueeze(0 + is_cross)
+        self.first, self.second = (
+            corners(boxes)[None],
+            corners(gtboxes).unsqueeze(1 if is_cross else 0),
+        )
         self.centre, self.size = centre_and_size(self.first)
         self.true_centre, self.true_size = centre_and_size(self.second)
         high = self.first[..., 2:].maximum(self.second[..., 2:])
