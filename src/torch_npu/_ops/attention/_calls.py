@@ -27,6 +27,21 @@ class Call:
     #: The field of each argument that some version spells differently.
     renamed: ClassVar[dict[str, str]] = {}
 
+    #: The arguments by the names that the caller used.
+    given: dict[str, Any] = dataclasses.field(default_factory=dict, kw_only=True, repr=False)
+
+    def results_of(self, functional: Operator) -> Any:
+        """For an `out=` operator: the results of its twin that returns new tensors.
+
+        torch.compile runs the reference of an `out=` operator on npu tensors. It then records the
+        twin as one call, which runs a kernel, in place of tracing the tiles.
+        """
+        arguments = {
+            name: self.given[name] for name in functional.argument_names if name in self.given
+        }
+        traced = next(iter(arguments.values())).device.type == "npu"
+        return (functional.overload if traced else functional)(**arguments)
+
     @classmethod
     def operator(
         cls, schema: str, *, fake: Callable[[Any], Any] | None = None, **options: Any
@@ -39,7 +54,8 @@ class Call:
 
         def by_name(function: Callable[[Any], Any]) -> Callable[..., Any]:
             def run(**arguments: Any) -> Any:
-                return function(cls(**{fields[name]: value for name, value in arguments.items()}))
+                values = {fields[name]: value for name, value in arguments.items()}
+                return function(cls(**values, given=arguments))
 
             run.__doc__, run.__module__ = function.__doc__, function.__module__
             return taking(fields, run)

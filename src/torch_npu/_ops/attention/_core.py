@@ -34,10 +34,10 @@ LEAST_ROWS = 16
 
 
 def attend(problem: Attention) -> Attended:
-    _check_spans(problem)
+    _check(problem)
     if problem.block_table is not None:
         lengths = [span.key_start + span.key_length for span in problem.spans]
-        table = blocks_in_use(problem.block_table, lengths, problem.key)
+        table = blocks_in_use(problem.block_table, lengths, *problem.key.shape[:2])
         problem = problem._replace(block_table=table)
     return (_tuned(FORWARD, problem) or attend_by_tiles)(problem)
 
@@ -47,7 +47,7 @@ def attend_backward(problem: Attention, attended: Attended, grad: Tensor) -> Gra
 
     The statistics are taken as given: ring attention passes those of a longer sequence.
     """
-    _check_spans(problem)
+    _check(problem)
     return (_tuned(BACKWARD, problem) or attend_backward_by_tiles)(problem, attended, grad)
 
 
@@ -55,6 +55,19 @@ def sink_gradient(sink: Tensor, attended: Attended, grad: Tensor) -> Tensor:
     share = _normalized(sink, attended.maximum, attended.total)
     share = share.where(attended.total > 0, 0)
     return -(share * (widen(grad) * attended.output).sum(-1)).sum((0, 1)).to(sink.dtype)
+
+
+def merge(outputs: Tensor, logsumexps: Tensor) -> tuple[Tensor, Tensor]:
+    """Join attention over several parts of the keys, which the first dimension counts.
+
+    A part without keys has an infinite log-sum-exp, of either sign, and is left out.
+    """
+    empty = logsumexps.isinf()
+    logsumexps = logsumexps.masked_fill(empty, -torch.inf)
+    joined = logsumexps.logsumexp(0)
+    shares = (logsumexps - joined).exp().unsqueeze(-1)
+    output = (widen(outputs) * shares).masked_fill(empty.unsqueeze(-1), 0).sum(0)
+    return output.to(outputs.dtype), joined
 
 
 def _tuned(name: str, problem: Attention) -> Callable[..., Any] | None:
@@ -68,10 +81,14 @@ def _tuned(name: str, problem: Attention) -> Callable[..., Any] | None:
     return kernel.run
 
 
-def _check_spans(problem: Attention) -> None:
-    """Kernels trust the spans, and the lengths in them come from the user."""
+def _check(problem: Attention) -> None:
+    """Kernels trust the problem, and the lengths in it come from the user."""
     batch, queries, heads, _ = problem.query.shape
     keys = problem.key.shape[1] if problem.block_table is None else FAR
+    if problem.query_rope is not None and problem.key_rope is not None:
+        sizes = problem.query_rope.shape[-1], problem.key_rope.shape[-1]
+        if sizes[0] != sizes[1]:
+            fail(f"the query has {sizes[0]} rotary channels, but the key has {sizes[1]}")
     rows = columns = 0
     for span in problem.spans:
         if not 0 <= span.batch < batch:

@@ -21,11 +21,8 @@ _ORDERS = {
     "SBH": (1, 0, 2, 3),
     "TND": (0, 1, 2, 3),
     "NTD": (0, 2, 1, 3),
+    "NSD": (0, 2, 1, 3),
 }
-
-
-def is_packed(layout: str) -> bool:
-    return "T" in layout
 
 
 def to_bsnd(name: str, tensor: Tensor, layout: str, heads: int) -> Tensor:
@@ -33,7 +30,7 @@ def to_bsnd(name: str, tensor: Tensor, layout: str, heads: int) -> Tensor:
     check_rank(f"{name}, in layout {layout},", tensor, len(layout))
     if layout.endswith("H"):
         tensor = split_heads(name, tensor, heads)
-    elif is_packed(layout):
+    elif "B" not in layout:
         tensor = tensor.unsqueeze(0)
     order = _ORDERS[layout]
     return tensor if order == (0, 1, 2, 3) else tensor.movedim((0, 1, 2, 3), order)
@@ -43,7 +40,7 @@ def from_bsnd(tensor: Tensor, layout: str) -> Tensor:
     tensor = tensor.permute(_ORDERS[layout])
     if layout.endswith("H"):
         return tensor.flatten(2)
-    return tensor.squeeze(0) if is_packed(layout) else tensor
+    return tensor if "B" in layout else tensor.squeeze(0)
 
 
 def split_heads(name: str, tensor: Tensor, heads: int) -> Tensor:
@@ -130,3 +127,13 @@ def with_sparse_mode(spans: list[Span], mode: int, before: int, after: int) -> l
         4: {"before": before, "after": after},
     }
     return spans if mode == 1 else [banded(span, **bands[mode]) for span in spans]
+
+
+def rope_channels(name: str, rope: Tensor, owner: Tensor) -> Tensor:
+    """Check that `rope` has more channels for each token and head of `owner`. Both are in BSND."""
+    if rope.shape[:3] != owner.shape[:3]:
+        fail(
+            f"{name} must have [batch, tokens, heads] = {list(owner.shape[:3])}, "
+            f"but got {list(rope.shape[:3])}"
+        )
+    return rope

@@ -8,16 +8,17 @@ from torch import Tensor
 from torch_npu._ops.checks import INDICES, check_dtype, check_in_range, check_rank, fail
 
 
-def blocks_in_use(block_table: Tensor, lengths: Sequence[int], cache: Tensor) -> Tensor:
+def blocks_in_use(
+    block_table: Tensor, lengths: Sequence[int], block_count: int, block_size: int
+) -> Tensor:
     """The checked table, cut to the longest sequence, with block 0 in place of unused entries.
 
     Callers leave anything in the entries past a sequence's end, most often -1.
     """
     check_dtype("block_table", block_table, INDICES)
     check_rank("block_table", block_table, 2)
-    block_count, block_size = cache.shape[:2]
     if block_count == 0 or block_size == 0:
-        fail(f"the cache must have room for a token, but got shape {list(cache.shape)}")
+        fail(f"the cache must have room for a token, but got {block_count} blocks of {block_size}")
     counts = [-(-length // block_size) for length in lengths]
     most = max(counts, default=0)
     if block_table.shape[0] < len(counts) or block_table.shape[1] < most:
@@ -25,8 +26,10 @@ def blocks_in_use(block_table: Tensor, lengths: Sequence[int], cache: Tensor) ->
             f"block_table must list {most} blocks of {block_size} tokens for each of "
             f"{len(counts)} sequences, but got shape {list(block_table.shape)}"
         )
+    if most == 0:
+        return block_table.new_zeros(len(counts), 1)
     table = block_table[: len(counts), :most]
-    if min(counts, default=0) < most:
+    if min(counts) < most:
         used = torch.arange(most) < torch.tensor(counts).unsqueeze(-1)
         table = table * used.to(table.device, non_blocking=True)
     check_in_range("block_table", table, 0, block_count)
@@ -37,3 +40,13 @@ def gather_pages(cache: Tensor, block_table: Tensor, sequences: Tensor, tokens: 
     """The entries of `cache`, [blocks, block size, ...], for those tokens of those sequences."""
     block_size = cache.shape[1]
     return cache[block_table[sequences, tokens // block_size].long(), tokens % block_size]
+
+
+def compacted(cache: Tensor, used: Tensor) -> Tensor:
+    """The blocks that `blocks_in_use` gave, joined into one long block for each sequence."""
+    return cache[used.long()].flatten(1, 2)
+
+
+def one_block_each(used: Tensor) -> Tensor:
+    """The block table of a `compacted` cache."""
+    return torch.arange(len(used), device=used.device).unsqueeze(-1)

@@ -20,6 +20,7 @@ from torch_npu._ops.attention._layouts import (
     from_bsnd,
     lengths_from_ends,
     packed_spans,
+    rope_channels,
     to_bsnd,
     with_sparse_mode,
 )
@@ -123,6 +124,8 @@ class TrainingCall(Call):
             refuse(
                 f"npu_fusion_attention with an atten_mask of shape {list(self.atten_mask.shape)}",
                 f"A mask does not broadcast over queries: expand it to {queries} rows.",
+                source="diffusers#13490",
+                arguments=[self.query, self.atten_mask],
             )
         elif not self.packed and mask.shape[2:] != (queries, keys):
             fail(
@@ -192,8 +195,7 @@ class TrainingCall(Call):
 
     def _with_rope(self, name: str, tensor: Tensor, rope: Tensor) -> Tensor:
         rope = to_bsnd(name, rope, self.layout, tensor.shape[2])
-        check_shape(f"{name}, as BSND,", rope, [*tensor.shape[:3], rope.shape[3]])
-        return torch.cat([tensor, rope], dim=-1)
+        return torch.cat([tensor, rope_channels(name, rope, tensor)], dim=-1)
 
     def _is_pse_compressed(self) -> bool:
         if self.pse is None or self.pse.shape[2] != ALIBI_ROWS:

@@ -1,0 +1,1 @@
+"""Paths that downstream projects import from upstream's operator plugin."""

@@ -1,0 +1,1 @@
+"""ATB is the library of attention operators that serving code uses."""
