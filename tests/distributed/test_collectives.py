@@ -1,6 +1,7 @@
 """Every collective and point-to-point call, against the same arithmetic in one process."""
 
 import functools
+import itertools
 import time
 
 import pytest
@@ -12,9 +13,11 @@ from torch.testing import assert_close
 
 import torch_npu
 from tests.distributed.world import on_every_rank
+from tests.support import move
 
 MOVED = [torch.float64, torch.bfloat16, torch.int16, torch.bool, torch.float8_e4m3fn, torch.cfloat]
 REDUCED = [torch.float32, torch.float16, torch.bfloat16, torch.int8, torch.int16, torch.int64]
+WIDTHS = [3, 600]  # small tensors take a route of their own
 FOLDS = {
     ReduceOp.SUM: torch.add,
     ReduceOp.PRODUCT: torch.mul,
@@ -30,13 +33,13 @@ def data(seed, *shape, dtype=torch.float32):
 
 
 def same(actual, expected):
-    assert_close(actual, expected, rtol=0, atol=0)
+    assert_close(move(actual, "cpu"), move(expected, "cpu"), rtol=0, atol=0)
 
 
 @on_every_rank
 def test_reductions(rank, size):
-    for dtype in REDUCED:
-        inputs = [data(peer, size * 2, 3, dtype=dtype) for peer in range(size)]
+    for dtype, width in itertools.product(REDUCED, WIDTHS):
+        inputs = [data(peer, size * 2, width, dtype=dtype) for peer in range(size)]
         for op, fold in FOLDS.items():
             expected = functools.reduce(fold, inputs)
             everywhere, at_root = inputs[rank].clone(), inputs[rank].clone()
@@ -74,12 +77,12 @@ def test_bytes_and_flags_do_not_overflow(rank, size):
 
 @on_every_rank
 def test_data_of_any_dtype_moves(rank, size):
-    for dtype in MOVED:
-        inputs = [data(peer, 2, 3, dtype=dtype) for peer in range(size)]
+    for dtype, width in itertools.product(MOVED, WIDTHS):
+        inputs = [data(peer, 2, width, dtype=dtype) for peer in range(size)]
         mine, slots = inputs[rank].clone(), [torch.empty_like(each) for each in inputs]
         dist.all_gather(slots, mine)
         same(slots, inputs)
-        whole = mine.new_empty(size, 2, 3)
+        whole = mine.new_empty(size, 2, width)
         dist.all_gather_into_tensor(whole, mine)
         same(list(whole), inputs)
         slots = [torch.empty_like(each) for each in inputs] if rank == 1 else None

@@ -24,7 +24,7 @@ def int8(*shape):
 
 
 def float8(*shape):
-    return int8(*shape).float().to(torch.float8_e4m3fn)
+    return int8(*shape).cpu().to(torch.float8_e4m3fn).npu()
 
 
 def call(name, *args, **kwargs):
@@ -77,7 +77,7 @@ def test_all_gather_mm(rank, size):
     y, gathered = call("npu_all_gather_base_mm", x[rank], w, hcom(), size, **options)
     assert_close((y, gathered.numel()), (expected.bfloat16(), 0))
 
-    x, w = (each.float().to(torch.float8_e4m3fn) for each in (x, w))
+    x, w = (each.cpu().to(torch.float8_e4m3fn).npu() for each in (x, w))
     results = torch_npu.npu_all_gather_quant_mm(
         x[rank], w, hcom(), size, y_dtype=torch.float32, **options
     )
@@ -150,18 +150,19 @@ def test_quantized_grouped_products_there_and_back(rank, size):
     hidden, _, arrived = torch_npu.npu_alltoallv_quant_gmm(
         x, w[mine], (powers + 127).byte(), ones, *there, permute_out_flag=True, **mx
     )
+    exact_x, exact_w = x.cpu().float().npu(), w.cpu().float().npu()
     identity = torch.eye(4).expand(2, 4, 4).npu()
     y, _ = torch_npu.npu_gmm_alltoallv(hidden, identity, hcom(), size, expected, sent)
-    scaled = x.float() * 2.0 ** powers.flatten(1).repeat_interleave(32, 1)
-    assert_close(y, (scaled[:, None] @ w.float()[experts])[:, 0])
+    scaled = exact_x * 2.0 ** powers.flatten(1).repeat_interleave(32, 1)
+    assert_close(y, (scaled[:, None] @ exact_w[experts])[:, 0])
 
     two, three, back = *torch.tensor([[2.0], [3.0]]).npu(), (hcom(), size, expected, sent)
     shared = {"mm_x": x, "mm_weight": w[0], "mm_x_scale": two, "mm_weight_scale": two}
     y, mm_y = torch_npu.npu_quant_gmm_alltoallv(
         arrived, w[mine], two, three, *back, torch.float32, **shared, mm_y_dtype=torch.float32
     )
-    assert_close(y, 6 * (x.float()[:, None] @ w.float()[experts])[:, 0])
-    assert_close(mm_y, 4 * x.float() @ w[0].float())
+    assert_close(y, 6 * (exact_x[:, None] @ exact_w[experts])[:, 0])
+    assert_close(mm_y, 4 * exact_x @ exact_w[0])
 
 
 @on_every_rank

@@ -36,8 +36,8 @@ def on_every_rank(check):
 
 
 class World:
-    def __init__(self, size, folder, backend="hccl"):
-        self.size, self.folder, self.backend = size, folder, backend
+    def __init__(self, size, folder):
+        self.size, self.folder = size, folder
         self.ranks, self.pipes, self.starts = [], [], 0
 
     def run(self, check, *arguments):
@@ -76,7 +76,7 @@ class World:
         store = self.folder / f"store{self.starts}"
         for rank in range(self.size):
             ours, theirs = _context.Pipe()
-            self.ranks.append(start(_serve, rank, self.size, store, self.backend, theirs))
+            self.ranks.append(start(_serve, rank, self.size, store, theirs))
             self.pipes.append(ours)
             theirs.close()
 
@@ -87,15 +87,26 @@ def start(function, *arguments):
     return process
 
 
-def join_world(rank, size, store, backend="hccl", timeout=PATIENCE, **options):
+def run_ranks(function, size, folder, *arguments):
+    """The exit codes of new processes that each call `function(rank, size, store, ...)`."""
+    ranks = [start(function, rank, size, folder / "store", *arguments) for rank in range(size)]
+    for rank in ranks:
+        rank.join(PATIENCE.total_seconds())
+    codes = [rank.exitcode for rank in ranks]
+    for rank in ranks:
+        rank.kill()
+    return codes
+
+
+def join_world(rank, size, store, backend="hccl", **options):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     torch.npu.set_device(rank % torch.npu.device_count())
-    dist.init_process_group(backend, f"file://{store}", timeout, size, rank, **options)
+    dist.init_process_group(backend, f"file://{store}", PATIENCE, size, rank, **options)
 
 
-def _serve(rank, size, store, backend, pipe):
-    join_world(rank, size, store, backend)
+def _serve(rank, size, store, pipe):
+    join_world(rank, size, store)
     while request := pipe.recv():
         module, name, arguments = request
         try:

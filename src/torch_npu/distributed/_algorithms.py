@@ -7,23 +7,29 @@ from torch import Tensor
 
 from torch_npu.distributed._agreement import Intent
 from torch_npu.distributed._engine import Engine, as_bytes
-from torch_npu.distributed._reduction import Reduction
+from torch_npu.distributed._reduction import Reduction, fold
 
 
 def broadcast(engine: Engine, flat: Tensor, root: int) -> None:
-    _agree_on_all(engine, f"broadcast(src={root})", flat)
-    engine.broadcast(flat, root)
+    riders = engine.agree(_alike(engine, f"broadcast(src={root})", flat), flat)
+    if riders is None:
+        engine.broadcast(flat, root)
+    else:
+        flat.copy_(riders[root])
 
 
 def all_reduce(engine: Engine, flat: Tensor, reduction: Reduction) -> None:
-    _agree_on_all(engine, f"all_reduce({reduction.kind.name})", flat)
     operand = reduction.operand(flat)
-    engine.all_reduce(operand, reduction.engine_op)
+    riders = engine.agree(_alike(engine, f"all_reduce({reduction.kind.name})", flat), operand)
+    if riders is None:
+        engine.all_reduce(operand, reduction.engine_op)
+    else:
+        fold(riders, reduction.engine_op, operand)
     reduction.finish(flat, operand, engine.size)
 
 
 def reduce(engine: Engine, flat: Tensor, reduction: Reduction, root: int) -> None:
-    _agree_on_all(engine, f"reduce({reduction.kind.name}, dst={root})", flat)
+    engine.agree(_alike(engine, f"reduce({reduction.kind.name}, dst={root})", flat))
     operand = reduction.operand(flat)
     engine.reduce(operand, reduction.engine_op, root)
     if engine.rank == root:
@@ -42,13 +48,18 @@ def reduce_scatter(
 
 
 def all_gather(engine: Engine, whole: Tensor, part: Tensor, sizes: list[int]) -> None:
-    engine.agree(Intent(f"all_gather of {part.dtype}", [len(part)] * engine.size, sizes))
-    if len(set(sizes)) == 1:
-        return engine.all_gather(whole, part)
-    slots = whole.split(sizes)
-    slots[engine.rank].copy_(part)
-    for root, slot in enumerate(slots):
-        engine.broadcast(slot, root)
+    is_even = len(set(sizes)) == 1
+    intent = Intent(f"all_gather of {part.dtype}", [len(part)] * engine.size, sizes)
+    riders = engine.agree(intent, part if is_even else None)
+    if riders is not None:
+        whole.view_as(riders).copy_(riders)
+    elif is_even:
+        engine.all_gather(whole, part)
+    else:
+        slots = whole.split(sizes)
+        slots[engine.rank].copy_(part)
+        for root, slot in enumerate(slots):
+            engine.broadcast(slot, root)
 
 
 def all_to_all(
@@ -80,6 +91,6 @@ def fill_parts(parts: list[Tensor], fill: Callable[[Tensor], None]) -> None:
         part.copy_(values)
 
 
-def _agree_on_all(engine: Engine, call: str, flat: Tensor) -> None:
+def _alike(engine: Engine, call: str, flat: Tensor) -> Intent:
     sizes = [len(flat)] * engine.size
-    engine.agree(Intent(f"{call} of {flat.dtype}", sizes, sizes))
+    return Intent(f"{call} of {flat.dtype}", sizes, sizes)

@@ -1,9 +1,10 @@
 """`ProcessGroupHCCL`. Importing this module compiles the bridge to c10d, if that is not cached."""
 
-import atexit
+import copy
 import itertools
 from collections.abc import Sequence
 from datetime import timedelta
+from multiprocessing.util import Finalize
 from typing import Any
 
 import torch
@@ -32,6 +33,12 @@ class Options(c10d.Backend.Options):
         self.is_high_priority_stream = False
         self.op_timeout = timedelta(0)
         self.group_id = ""
+
+    def __deepcopy__(self, memo: Any = None) -> "Options":
+        twin = Options()
+        vars(twin).update(copy.deepcopy(vars(self)))
+        twin._timeout = self._timeout
+        return twin
 
 
 class ProcessGroupHCCL(hccl().Backend):  # type: ignore[misc]
@@ -91,6 +98,12 @@ class _Group(Calls):
     def __init__(self, engine: Engine, name: str) -> None:
         super().__init__(engine)
         self.name = name
+        # At exit, transfers that nobody waited for must still get out, and a thread of Gloo's that
+        # needs the GIL once Python is finalizing would abort the process. Unlike atexit, this also
+        # runs in ranks that multiprocessing forked, and never in a rank's own children.
+        self._at_exit = Finalize(None, self.shutdown, exitpriority=1)
+        if engine.orders_streams:
+            self._at_exit.cancel()
 
     def shutdown(self) -> None:
         self._forget()
@@ -115,16 +128,15 @@ class _Group(Calls):
         return ProcessGroupHCCL(store, ranks.index(self.rank), len(ranks), options)
 
     def _forget(self) -> None:
+        self._at_exit.cancel()
         if self.name in GROUPS and GROUPS[self.name]._group is self:
             del GROUPS[self.name]
 
 
 def create(group: Any, given: Any) -> ProcessGroupHCCL:
     """Make the backend for `init_process_group` and `new_group`."""
-    options = Options()
     # Callers reuse one Options for many groups, and transfer_to_npu may pass NCCL's.
-    if isinstance(given, Options):
-        vars(options).update(vars(given))
+    options = copy.deepcopy(given) if isinstance(given, Options) else Options()
     options._timeout, options.group_id = group.timeout, group.group_id
     options.global_ranks_in_group = group.global_ranks_in_group
     return ProcessGroupHCCL(group.store, group.group_rank, group.group_size, options)
@@ -143,11 +155,3 @@ def _drain_all() -> None:
 
 
 background_waits.append(_drain_all)
-
-
-@atexit.register
-def _close_all() -> None:
-    # A thread of Gloo's that needs the GIL once Python is finalizing would abort the process.
-    for backend in list(GROUPS.values()):
-        if not backend._group.engine.orders_streams:
-            backend._group.shutdown()

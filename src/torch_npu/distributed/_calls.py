@@ -72,10 +72,10 @@ class Calls:
     @_untraced
     def barrier(self, options: Any) -> dist.Work:
         self._collectives += 1
-        if options.timeout <= timedelta(0):
-            return self._work(self.engine.barrier(blocking=not options.asyncOp), [], [])
-        transfer = self.engine.barrier(blocking=False)
-        transfer.wait(options.timeout)
+        has_timeout = options.timeout > timedelta(0)
+        transfer = self.engine.barrier(options.device_ids, not (options.asyncOp or has_timeout))
+        if has_timeout:
+            transfer.wait(options.timeout)
         return self._work(transfer, [], [])
 
     @_untraced

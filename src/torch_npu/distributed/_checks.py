@@ -12,12 +12,12 @@ from torch_npu._limits import refuse
 from torch_npu._settings import settings
 from torch_npu.distributed._reduction import Reduction
 
+_SOURCE = "upstream's ProcessGroupHCCL.cpp"
 _REDUCED = {
     *(torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32),
 }
 _REDUCED_FROM_950 = {torch.uint64, torch.float64}
-_SOC_950 = 260
 # Upstream converts these to int32 for all_reduce and reduce, but not for reduce_scatter.
 _CONVERTED = {torch.bool, torch.uint8}
 
@@ -41,23 +41,40 @@ def check_tensors(call: str, tensors: Sequence[Tensor], any_order: Sequence[Tens
             refuse(
                 f"{call} of part of a {format_of(tensor)} tensor",
                 "For a tensor of internal format, it's storage_offset must be 0: clone it first.",
+                _SOURCE,
+                [tensor],
             )
     if not (all(map(_is_contiguous, tensors)) and all(map(_is_dense, any_order))):
-        refuse(f"{call} of a strided tensor", "Tensors must be contiguous: call .contiguous().")
+        refuse(
+            f"{call} of a strided tensor",
+            "Tensors must be contiguous: call .contiguous().",
+            _SOURCE,
+            everything,
+        )
 
 
 def check_reduction(call: str, tensor: Tensor, op: Any) -> Reduction:
     reduction = Reduction.of(op)
     if reduction.kind in (ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR):
-        refuse(f"{call} with ReduceOp.{reduction.kind.name}", "Gather, then combine locally.")
+        refuse(
+            f"{call} with ReduceOp.{reduction.kind.name}",
+            "Gather, then combine locally.",
+            _SOURCE,
+            [tensor],
+        )
     if reduction.kind == ReduceOp.PREMUL_SUM and not tensor.is_floating_point():
         raise TypeError(f"{call}: PREMUL_SUM needs floating point, but got {tensor.dtype}")
     if not (
         tensor.dtype in _REDUCED
         or (tensor.dtype in _CONVERTED and call != "reduce_scatter")
-        or (tensor.dtype in _REDUCED_FROM_950 and settings().chip.soc_version >= _SOC_950)
+        or (tensor.dtype in _REDUCED_FROM_950 and settings().chip.family == "950")
     ):
-        refuse(f"{call} of {tensor.dtype}", "Convert the tensor to float32, int32 or int64.")
+        refuse(
+            f"{call} of {tensor.dtype}",
+            "Convert the tensor to float32, int32 or int64.",
+            _SOURCE,
+            [tensor],
+        )
     return reduction
 
 
@@ -95,7 +112,7 @@ def sizes_of_rows(call: str, tensor: Tensor, rows: Sequence[int], ranks: int) ->
     if sum(rows) != len(tensor):
         # The first words are upstream's, which callers match on.
         raise RuntimeError(
-            f"{call}: Split sizes doesn't match total dim 0 size: {rows} and {len(tensor)}"
+            f"Split sizes doesn't match total dim 0 size: {call} got {rows} for {len(tensor)} rows"
         )
     return [count * tensor.shape[1:].numel() for count in rows]
 

@@ -76,11 +76,14 @@ class Engine(abc.ABC):
         """Start sends and receives, which do not wait for collectives."""
 
     @abc.abstractmethod
-    def barrier(self, blocking: bool) -> Transfer: ...
+    def barrier(self, device_ids: list[int], blocking: bool) -> Transfer: ...
 
     @abc.abstractmethod
-    def agree(self, intent: Intent) -> None:
-        """Raise on every rank, unless all are about to take part in the same collective."""
+    def agree(self, intent: Intent, rider: Tensor | None = None) -> Tensor | None:
+        """Raise on every rank, unless all are about to take part in the same collective.
+
+        If `rider`, which has one size on all ranks, could travel along, return them all as rows.
+        """
 
     @abc.abstractmethod
     def reduce_scatter(self, output: Tensor, whole: Tensor, sizes: list[int], op: Any) -> None:

@@ -15,19 +15,13 @@ from torch import Tensor
 from torch_npu.distributed._agreement import Envelope, Intent, check_collective, check_message
 from torch_npu.distributed._engine import Algorithm, Engine, Message, as_bytes, staged
 from torch_npu.distributed._lanes import ThreadLane, Together, Transfer
+from torch_npu.distributed._reduction import fold
 
 # How long closing waits for transfers that nobody waited for, such as a dropped isend.
 _GRACE_SECONDS = 10.0
 _HEADER_TAG, _PAYLOAD_TAG = 0, 1
-_COMBINE: dict[Any, Any] = {
-    dist.ReduceOp.SUM: torch.add,
-    dist.ReduceOp.PRODUCT: torch.mul,
-    dist.ReduceOp.MIN: torch.minimum,
-    dist.ReduceOp.MAX: torch.maximum,
-    dist.ReduceOp.BAND: torch.bitwise_and,
-    dist.ReduceOp.BOR: torch.bitwise_or,
-    dist.ReduceOp.BXOR: torch.bitwise_xor,
-}
+# A round trip costs far more than this many bytes, so smaller tensors ride on the agreement's.
+_RIDER_BYTES = 1024
 
 
 class GlooEngine(Engine):
@@ -54,27 +48,31 @@ class GlooEngine(Engine):
             transfers.append(_submit(self._links[peer, outgoing], algorithm, outputs, inputs))
         return Together(transfers)
 
-    def barrier(self, blocking: bool) -> Transfer:
+    def barrier(self, device_ids: list[int], blocking: bool) -> Transfer:
         nothing = [0] * self.size
         intent = Intent("barrier", nothing, nothing)
-        return self._collectives.submit(lambda: self.agree(intent), blocking)
 
-    def agree(self, intent: Intent) -> None:
-        if self.size == 1:
-            return check_collective([intent])
-        mine = intent.encode()
-        everyone = mine.new_empty(self.size * len(mine))
-        self.all_gather(everyone, mine)
-        check_collective([Intent.decode(row) for row in everyone.view(self.size, -1)])
+        def meet() -> None:
+            self.agree(intent)
+
+        return self._collectives.submit(meet, blocking)
+
+    def agree(self, intent: Intent, rider: Tensor | None = None) -> Tensor | None:
+        header = intent.encode()
+        if rider is not None and not 0 < rider.nbytes <= _RIDER_BYTES:
+            rider = None
+        load = header[:0] if rider is None else as_bytes(rider)
+        frame = torch.cat([load, header.new_zeros(_RIDER_BYTES - len(load)), header])
+        frames = frame.new_empty(self.size, len(frame))
+        self.all_gather(frames.view(-1), frame)
+        check_collective([Intent.decode(row) for row in frames[:, _RIDER_BYTES:]])
+        return None if rider is None else frames[:, : len(load)].view(rider.dtype)
 
     def reduce_scatter(self, output: Tensor, whole: Tensor, sizes: list[int], op: Any) -> None:
         # Gloo's own is an all-reduce, which moves twice the data and takes only equal parts.
         parts = whole.new_empty(self.size, len(output))
         self.all_to_all(parts.view(-1), whole, [len(output)] * self.size, sizes)
-        combine = _COMBINE[op]
-        output.copy_(parts[0])
-        for part in parts[1:]:
-            combine(output, part, out=output)
+        fold(parts, op, output)
 
     def reduce(self, flat: Tensor, op: Any, root: int) -> None:
         # Gloo leaves partial sums in the tensors of the other ranks.

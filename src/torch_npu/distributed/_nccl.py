@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_npu._backing import backing
 from torch_npu.distributed._agreement import Intent
 from torch_npu.distributed._engine import Algorithm, Engine, Message, as_bytes, options_of, staged
-from torch_npu.distributed._lanes import StreamLane, Transfer
+from torch_npu.distributed._lanes import StreamLane, Together, Transfer
 
 
 def every_rank_has_a_gpu(store: dist.Store, rank: int, size: int) -> bool:
@@ -32,7 +32,8 @@ class NcclEngine(Engine):
     orders_streams = True
 
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(dist.ProcessGroupNCCL(store, rank, size, timeout))
+        options = options_of(dist.ProcessGroupNCCL.Options, _timeout=timeout)
+        super().__init__(dist.ProcessGroupNCCL(store, rank, size, options))
         self._lanes: dict[tuple[torch.device, int | None], StreamLane] = {}
 
     def collective(
@@ -60,15 +61,12 @@ class NcclEngine(Engine):
         # As in NCCL, a batch queues with the collectives, and a lone message only with its peer's.
         return self._submit(exchange, outputs, inputs, None if batched else messages[0].peer)
 
-    def barrier(self, blocking: bool) -> Transfer:
-        token = torch.zeros(1, device="cuda")
-        transfer = self.collective(
-            lambda outputs, _: self.all_reduce(outputs[0], dist.ReduceOp.SUM), [token], [], True
-        )
-        torch.cuda.current_stream().synchronize()
-        return transfer
+    def barrier(self, device_ids: list[int], blocking: bool) -> Transfer:
+        # Each npu is the GPU of the same index here. NCCL's barrier holds the host as well.
+        self.backend.barrier(options_of(dist.BarrierOptions, device_ids=device_ids)).wait()
+        return Together()
 
-    def agree(self, intent: Intent) -> None:
+    def agree(self, intent: Intent, rider: Tensor | None = None) -> None:
         """Comparing would stall the GPU. TORCH_DISTRIBUTED_DEBUG=DETAIL has PyTorch do it."""
 
     def reduce_scatter(self, output: Tensor, whole: Tensor, sizes: list[int], op: Any) -> None:

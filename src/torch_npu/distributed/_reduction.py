@@ -18,6 +18,22 @@ _CARRIERS = {
     torch.float8_e5m2: torch.float32,
 }
 _SIGN_BIT = -(2**63)
+_COMBINE: dict[Any, Any] = {
+    ReduceOp.SUM: torch.add,
+    ReduceOp.PRODUCT: torch.mul,
+    ReduceOp.MIN: torch.minimum,
+    ReduceOp.MAX: torch.maximum,
+    ReduceOp.BAND: torch.bitwise_and,
+    ReduceOp.BOR: torch.bitwise_or,
+    ReduceOp.BXOR: torch.bitwise_xor,
+}
+
+
+def fold(parts: Tensor, op: Any, output: Tensor) -> None:
+    """Reduce the rows of `parts` in order, so that every rank rounds alike."""
+    output.copy_(parts[0])
+    for part in parts[1:]:
+        _COMBINE[op](output, part, out=output)
 
 
 class Reduction(NamedTuple):
@@ -27,7 +43,7 @@ class Reduction(NamedTuple):
     @classmethod
     def of(cls, op: Any) -> "Reduction":
         kind, factor = op.__getstate__()
-        return cls(ReduceOp.RedOpType(int(kind)), factor)  # type: ignore[call-arg]
+        return cls(ReduceOp.RedOpType(int(kind)), factor)
 
     @property
     def engine_op(self) -> Any:

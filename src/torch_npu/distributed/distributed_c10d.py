@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from torch_npu import npu
+
 __all__ = ["all_gather_into_tensor_uneven", "is_hccl_available", "reduce_scatter_tensor_uneven"]
 
 
@@ -47,6 +49,8 @@ def reduce_scatter_tensor_uneven(
 
 
 def _backend_of(group: dist.ProcessGroup | None, call: str) -> Any:
+    if npu.is_current_stream_capturing():
+        raise RuntimeError(f"{call} is not an operator, so a graph cannot capture it")
     if dist.distributed_c10d._rank_not_in_group(group):
         return dist.distributed_c10d._warn_not_in_group(call)
     return (group or dist.distributed_c10d._get_default_group())._get_backend(torch.device("npu"))

@@ -75,7 +75,7 @@ class Placement(NamedTuple):
         shared = torch.where(active.any(1, keepdim=True), shared, self.buckets)
         return torch.cat([routed, shared], 1)
 
-    def count(self, buckets: Tensor) -> Tensor:
+    def tally(self, buckets: Tensor) -> Tensor:
         slots = buckets.flatten()
         return slots.new_zeros(self.buckets + 1).index_add(0, slots, torch.ones_like(slots))[:-1]
 

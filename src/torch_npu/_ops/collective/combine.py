@@ -224,7 +224,7 @@ def _send_back(
     )
     sent = guests.sum(0).tolist()
     leaving = take(results, regrouping(guests, sum(sent)))
-    return group.all_to_all(leaving, sent, placement.by_rank(placement.count(buckets)))
+    return group.all_to_all(leaving, sent, placement.by_rank(placement.tally(buckets)))
 
 
 def _required(name: str, tensor: Tensor | None, shape: tuple[int, ...]) -> Tensor:

@@ -86,7 +86,7 @@ def npu_moe_distribute_dispatch_v2(
     group = Group(group_ep, x, ep_world_size)
     group.check_rank("ep_rank_id", ep_rank_id)
 
-    counts, order = placement.count(buckets), sort_by_expert(buckets)
+    counts, order = placement.tally(buckets), sort_by_expert(buckets)
     trip = _Trip(group, placement, counts, capacity)
     slots = order[: trip.leaving]
     tokens = slots // buckets.shape[1]

@@ -5,6 +5,7 @@
 #include <pybind11/chrono.h>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/Store.hpp>
+#include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 #include <torch/csrc/utils/pybind.h>
 
 namespace npu {
@@ -232,9 +233,20 @@ class Backend final : public c10d::Backend {
   const Delegate calls_;
 };
 
+// For DDP's logger, which warns on a device that has no timer. These are the host's times.
+class Timer final : public c10d::Timer {
+ public:
+  std::optional<int64_t> measureDifference(Event start, Event end) override {
+    const auto started = getTimestamp(start), ended = getTimestamp(end);
+    return started && ended && *ended >= *started ? std::optional(*ended - *started) : std::nullopt;
+  }
+};
+
 } // namespace
 
 PYBIND11_MODULE(npu_hccl, module) {
+  c10d::TimerRegistry()->Register(
+      c10::kPrivateUse1, [](c10::Device) { return std::make_unique<Timer>(); });
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init([](int rank, int size, py::object calls) {
         return c10::make_intrusive<Backend>(rank, size, std::move(calls));
