@@ -140,7 +140,7 @@ def test_pytorchs_debug_wrapper(tmp_path):
 def _start_and_stop(rank, size, store):
     warnings.simplefilter("error")
     threads, device = threading.active_count(), torch.device("npu", rank)
-    for index, backend in enumerate([None, "HCCL", "cpu:gloo,npu:hccl"]):
+    for index, backend in enumerate([None, "HCCL", "npu:hccl,cpu:gloo"]):
         join_world(rank, size, f"{store}{index}", backend, device_id=device)
         assert dist.group.WORLD._get_backend(device).name() == "hccl"
         alone, split = dist.new_group([0]), dist.split_group(split_ranks=[[0], [1]])
@@ -149,7 +149,9 @@ def _start_and_stop(rank, size, store):
         dist.all_reduce(totals[1], group=split)
         dist.all_reduce(totals[2])
         dist.barrier()
-        assert [total.item() for total in totals] == [2, 1, 2]
+        mesh = dist.init_device_mesh("npu", (1, 2))  # splits groups too, since a device is bound
+        dist.all_reduce(totals[0], group=mesh.get_group(1))
+        assert [total.item() for total in totals] == [4, 1, 2]
         assert dist.get_world_size(alone) == [1, -1][rank]
         assert dist.group.WORLD.name() != "undefined" and not dist.group.WORLD._has_hooks()
         dist.destroy_process_group()

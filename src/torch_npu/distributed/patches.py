@@ -24,22 +24,32 @@ def apply() -> None:
     # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps the backend in one that has only c10d's methods.
     for name in _OWN_METHODS:
         setattr(_ProcessGroupWrapper, name, _from_wrapped(name))
-    # Given no backend or "cpu:gloo,npu:hccl", PyTorch before 2.14 gives the group a default
-    # backend that it does not have, and then warns or fails whenever it asks for that.
-    if torch.__version__ < "2.14":
-        c10d._new_process_group_helper = _defaulting_to_hccl(c10d._new_process_group_helper)
+    c10d._new_process_group_helper = _with_repairs(c10d._new_process_group_helper)
 
 
 def _from_wrapped(name: str) -> property:
     return property(lambda wrapper: getattr(wrapper.wrapped_pg, name))
 
 
-def _defaulting_to_hccl(new_group: Callable[..., Any]) -> Callable[..., Any]:
+def _with_repairs(new_group: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(new_group)
-    def with_default(*args: Any, **kwargs: Any) -> Any:
+    def new_repaired_group(*args: Any, **kwargs: Any) -> Any:
         group, store = new_group(*args, **kwargs)
-        if "npu:hccl" in c10d._world.pg_backend_config.get(group, ""):
+        backends = c10d._world.pg_backend_config.get(group, "").split(",")
+        if "npu:hccl" in backends:
+            # Given no backend or several, PyTorch before 2.14 makes the group's default one that
+            # it does not have, and then warns or fails whenever it asks for that.
             group._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
+            if "cpu:gloo" in backends:
+                _list_ranks(group._get_backend(torch.device("cpu")))
         return group, store
 
-    return with_default
+    return new_repaired_group
+
+
+def _list_ranks(gloo: Any) -> None:
+    # PyTorch leaves the world's list of ranks empty, and makes up for that only in the process's
+    # first Gloo group, which may be hccl's engine. Splitting any other reads past the list's end.
+    options = getattr(gloo, "wrapped_pg", gloo).options
+    if not options.global_ranks_in_group:
+        options.global_ranks_in_group = list(range(gloo.size()))
