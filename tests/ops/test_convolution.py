@@ -58,3 +58,14 @@ def test_stride_add_counts_in_blocks_of_16_channels():
     x = torch.randn(1, 20, 1, 1).npu()
     got = torch_npu.npu_stride_add(x, x, 1, 0, 1)
     assert_close(got, torch.cat([x[:, :4] + x[:, 16:], x[:, 4:16]], 1))
+
+
+def test_at_a_whole_position_the_slope_is_towards_the_next_pixel():
+    row = torch.arange(7.0).square().view(1, 1, 1, 7).npu()
+    offset = torch.zeros(1, 2, 1, 7, device="npu", requires_grad=True)
+    weight = torch.ones(1, 1, 1, 1).npu()
+    result, _ = torch_npu.npu_deformable_conv2d(
+        row, weight, offset, None, [1, 1], [1] * 4, [0] * 4, modulated=False
+    )
+    result.sum().backward()
+    assert offset.grad[0, 0, 0].tolist() == [1, 3, 5, 7, 9, 11, -36]

@@ -153,15 +153,19 @@ def npu_deformable_conv2dbk(
         input, offset, kernel_size, stride, padding, dilation, deformable_groups
     )
     images, grad = _grouped(input, deformable_groups), _grouped(grad, deformable_groups)
-    grad_images, by_x, by_y, by_mask = (torch.zeros_like(x) for x in (images, mask, mask, mask))
+    # Neighbouring pixels nearly cancel in a slope, so channels are summed only afterwards.
+    grad_images, slope_x, slope_y, sample = (
+        torch.zeros_like(x) for x in (images, grad, grad, grad)
+    )
     for corner in corners:
         pixel = corner.pixel.expand_as(grad)
         grad_images.scatter_add_(2, pixel, grad * (mask * corner.weight))
-        pull = (grad * images.gather(2, pixel)).sum(1, keepdim=True)
-        by_x += pull * mask * corner.weight_by_x
-        by_y += pull * mask * corner.weight_by_y
-        by_mask += pull * corner.weight
-    parts = [by_x, by_y, by_mask] if modulated else [by_x, by_y]
+        values = images.gather(2, pixel)
+        slope_x += values * corner.weight_by_x
+        slope_y += values * corner.weight_by_y
+        sample += values * corner.weight
+    factors = [slope_x * mask, slope_y * mask, *([sample] if modulated else [])]
+    parts = [(grad * factor).sum(1) for factor in factors]
     tiles = offset.shape[2], kernel_size[0], offset.shape[3], kernel_size[1]
     taps = torch.stack(parts, -1).view(input.shape[0], deformable_groups, *tiles, len(parts))
     return (
