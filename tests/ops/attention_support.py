@@ -2,6 +2,8 @@
 
 import torch
 
+from tests.support import move
+
 
 def plain_scores(query, key, scale, hidden=None, bias=0):
     """Tensors are [..., heads, tokens, size]."""
@@ -32,6 +34,21 @@ def assert_near(actual, expected, tolerance=2e-5):
     torch.testing.assert_close(
         actual.cpu().double(), expected.cpu().double(), rtol=tolerance, atol=tolerance
     )
+
+
+def leaves(*shapes):
+    return [torch.randn(shape, requires_grad=True) for shape in shapes]
+
+
+def assert_same_function(on_npu, plain, tensors):
+    """The results are close, and so are the gradients."""
+    moved = move(tensors, "npu")
+    actual, expected = on_npu(*moved), plain(*tensors)
+    assert_near(actual, expected)
+    grad = torch.randn(expected.shape)
+    gradients = torch.autograd.grad(actual, moved, grad.npu())
+    for got, wanted in zip(gradients, torch.autograd.grad(expected, tensors, grad), strict=True):
+        assert_near(got, wanted)
 
 
 def paged(sequences, block_size, spare=2):

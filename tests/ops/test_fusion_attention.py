@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import torch_npu
 from tests.ops.attention_support import (
     assert_near,
+    assert_same_function,
     mix,
     outside_band,
     plain_attention,
@@ -38,17 +39,6 @@ def route(request, monkeypatch):
 def inputs(queries=5, keys=7, batch=2):
     shapes = [(batch, 4, queries, 6), (batch, 2, keys, 6), (batch, 2, keys, 3)]
     return [torch.randn(shape, requires_grad=True) for shape in shapes]
-
-
-def assert_same_function(on_npu, plain, tensors):
-    """The results are close, and so are the gradients."""
-    moved = move(tensors, "npu")
-    actual, expected = on_npu(*moved), plain(*tensors)
-    assert_near(actual, expected)
-    grad = torch.randn(expected.shape)
-    gradients = torch.autograd.grad(actual, moved, grad.npu())
-    for got, wanted in zip(gradients, torch.autograd.grad(expected, tensors, grad), strict=True):
-        assert_near(got, wanted)
 
 
 def attention(query, key, value, **options):

@@ -51,7 +51,9 @@ class Attention(NamedTuple):
     key_rope: Tensor | None = None
     #: [spans, heads, rows, columns], where sizes of 1 broadcast. Nonzero hides a key.
     mask: Tensor | None = None
-    bias: Tensor | None = None  #: shaped like `mask`
+    #: How many rows and columns of the scores each element of `mask` stands for.
+    mask_block: tuple[int, int] = (1, 1)
+    bias: Tensor | None = None  #: [spans, heads, rows, columns] too
     bias_scale: float = 1.0
     #: `bias` is only the last row of a matrix that is constant along its diagonals, as ALiBi's is.
     bias_by_distance: bool = False

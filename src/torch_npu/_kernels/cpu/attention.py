@@ -28,6 +28,7 @@ def _applies(problem: Attention) -> bool:
         and all(tensor.numel() for tensor in tensors)
         and problem.dropout is None
         and not problem.bias_by_distance
+        and problem.mask_block == (1, 1)
         and _has_rows(problem.mask)
         and _has_rows(problem.bias)
         # A cache is not worth copying: the reference reads only the blocks in use.

@@ -34,12 +34,18 @@ LEAST_ROWS = 16
 
 
 def attend(problem: Attention) -> Attended:
-    _check(problem)
-    if problem.block_table is not None:
-        lengths = [span.key_start + span.key_length for span in problem.spans]
-        table = blocks_in_use(problem.block_table, lengths, *problem.key.shape[:2])
-        problem = problem._replace(block_table=table)
+    problem = checked(problem)
     return (_tuned(FORWARD, problem) or attend_by_tiles)(problem)
+
+
+def checked(problem: Attention) -> Attention:
+    """The problem, made safe to read from: all of its block table is valid."""
+    _check(problem)
+    if problem.block_table is None:
+        return problem
+    lengths = [span.key_start + span.key_length for span in problem.spans]
+    table = blocks_in_use(problem.block_table, lengths, *problem.key.shape[:2])
+    return problem._replace(block_table=table)
 
 
 def attend_backward(problem: Attention, attended: Attended, grad: Tensor) -> Gradients:
@@ -106,8 +112,11 @@ def _check(problem: Attention) -> None:
             rows = max(rows, span.mask_row + span.query_length)
             columns = max(columns, span.mask_column + span.key_length)
 
-    needed = [len(problem.spans), heads, rows, columns]
-    for name, matrix in (("the mask", problem.mask), ("the position bias", problem.bias)):
+    for name, matrix, (height, width) in (
+        ("the mask", problem.mask, problem.mask_block),
+        ("the position bias", problem.bias, (1, 1)),
+    ):
+        needed = [len(problem.spans), heads, -(-rows // height), -(-columns // width)]
         if matrix is not None and (
             any(
                 size != 1 and size < least for size, least in zip(matrix.shape, needed, strict=True)
@@ -311,7 +320,7 @@ class _Tile:
         visible = ((offset >= span.low) & (offset <= span.high)) | (self.columns < span.prefix)
         visible = visible & (self.columns < span.key_length) & (self.rows < span.query_length)
         if problem.mask is not None:
-            index = self._index(problem.mask, span.mask_column + self.columns)
+            index = self._index(problem.mask, span.mask_column + self.columns, problem.mask_block)
             visible = visible & (problem.mask[index] == 0)
         return scores.where(visible, -torch.inf)
 
@@ -321,12 +330,13 @@ class _Tile:
             return self._index(bias, (bias.shape[-1] - 1 - behind).clamp(min=0))
         return self._index(bias, self.span.mask_column + self.columns)
 
-    def _index(self, matrix: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
+    def _index(
+        self, matrix: Tensor, columns: Tensor, block: tuple[int, int] = (1, 1)
+    ) -> tuple[Tensor, ...]:
         """Clamping broadcasts sizes of 1, and keeps padding inside the matrix."""
         sequences, rows = self.group.index[..., None, None], self.span.mask_row + self.rows
-        wanted = zip((sequences, self.heads, rows, columns), matrix.shape, strict=True)
-        index = [positions.clamp(max=size - 1) for positions, size in wanted]
-        return tuple(index)
+        wanted = (sequences, self.heads, rows // block[0], columns // block[1])
+        return tuple(index.clamp(max=matrix.shape[dim] - 1) for dim, index in enumerate(wanted))
 
     def dropped(self, weights: Tensor) -> Tensor:
         if self.problem.dropout is None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_npu._native import core
 from torch_npu._ops.checks import fail
 from torch_npu._ops.declaration import operator
+from torch_npu._ops.dropout.dropout import npu_dropout, npu_dropout_do_mask
 from torch_npu._ops.samples import Make, Sample
 
 _ODD_CONSTANTS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # SplitMix64's
@@ -68,6 +69,17 @@ def unpack(bits: Tensor, positions: Tensor) -> Tensor:
     """Those positions of a packed mask. The lowest bit of a byte comes first."""
     octets = bits.flatten()[(positions // 8).clamp(max=bits.numel() - 1)]
     return ((octets >> positions % 8) & 1).bool()
+
+
+def drawn_mask(like: Tensor, p: float) -> Tensor:
+    """A new packed mask, for an operator that returns it whole."""
+    if p == 0:
+        return like.new_full([(like.numel() + 127) // 128 * 16], 255, dtype=torch.uint8)
+    return npu_dropout.reference(like.detach(), p)[1]
+
+
+def dropped(values: Tensor, mask: Tensor, p: float) -> Tensor:
+    return values if p == 0 else npu_dropout_do_mask(values, mask, p)[0]
 
 
 @operator(

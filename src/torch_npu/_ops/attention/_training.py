@@ -24,6 +24,7 @@ from torch_npu._ops.attention._layouts import (
     to_bsnd,
     with_sparse_mode,
 )
+from torch_npu._ops.attention._statistics import REPEATS, heads_first, repeated, tokens_first
 from torch_npu._ops.checks import (
     check_choice,
     check_dtype,
@@ -35,8 +36,6 @@ from torch_npu._ops.checks import (
     not_implemented,
 )
 
-#: A chip stores each softmax statistic this many times, to fill 32 bytes.
-REPEATS = 8
 #: A long ALiBi matrix may be given as just its last rows.
 ALIBI_ROWS = 1024
 #: In these modes `atten_mask` is a fixed triangle, which only tells a chip that there is a mask.
@@ -267,25 +266,17 @@ class TrainingCall(Call):
     def _stored(self, statistic: Tensor) -> Tensor:
         """A [batch, queries, heads] statistic as a chip stores it."""
         if not self.packed:
-            statistic = statistic.transpose(1, 2)
-        elif self.softmax_layout == "TND":
-            statistic = statistic[0]
-        else:
-            parts = statistic[0].split(self._packed_lengths())
-            statistic = torch.cat([part.T.flatten() for part in parts]).view(statistic.shape[1:])
-        return statistic.unsqueeze(-1).expand(*statistic.shape, REPEATS).contiguous()
+            return repeated(statistic.transpose(1, 2))
+        if self.softmax_layout == "TND":
+            return repeated(statistic[0])
+        return repeated(heads_first(statistic[0], self._query_lengths()))
 
     def _loaded(self, stored: Tensor) -> Tensor:
-        statistic = stored[..., 0]
         if not self.packed:
-            return statistic.transpose(1, 2)
-        if self.softmax_layout != "TND":
-            parts = statistic.split(self._packed_lengths())
-            statistic = torch.cat([part.reshape(self.head_num, len(part)).T for part in parts])
-        return statistic.unsqueeze(0)
+            return stored[..., 0].transpose(1, 2)
+        if self.softmax_layout == "TND":
+            return stored[None, ..., 0]
+        return tokens_first(stored[..., 0], self._query_lengths()).unsqueeze(0)
 
-    def _packed_lengths(self) -> list[int]:
-        lengths, tokens = [span.query_length for span in self.spans], self.q.shape[1]
-        if sum(lengths) > tokens:
-            fail(f"actual_seq_qlen ends at {sum(lengths)}, but query has {tokens} tokens")
-        return [*lengths, tokens - sum(lengths)]
+    def _query_lengths(self) -> list[int]:
+        return [span.query_length for span in self.spans]

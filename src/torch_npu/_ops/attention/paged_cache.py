@@ -17,6 +17,7 @@ from torch_npu._ops.checks import (
     fail,
 )
 from torch_npu._ops.declaration import operator
+from torch_npu._ops.kv_cache._slots import write_slots
 from torch_npu._ops.samples import Make, Sample
 
 
@@ -39,18 +40,8 @@ def _store(slots: Tensor, **pairs: tuple[Tensor, Tensor]) -> None:
     views = [(pair[0], _slots_of(name, *pair, slots)) for name, pair in pairs.items()]
     capacity = min(view.shape[0] * view.shape[1] for _, view in views)
     check_values(slots < capacity, f"slot_indices must be below the cache's {capacity} slots")
-    if not (len(slots) and capacity):
-        return
-    # Leaving out negative slots would make a GPU wait for their number. So they repeat the write
-    # of the largest slot, which puts back what it finds if even that one is negative.
-    largest, chosen = slots.max(dim=0)
-    sources = torch.arange(len(slots), device=slots.device).where(slots >= 0, chosen)
-    targets = slots.where(slots >= 0, largest.clamp(min=0)).long()
     for tokens, view in views:
-        rows = tokens.index_select(0, sources).reshape(len(slots), *view.shape[2:])
-        view[targets // view.shape[1], targets % view.shape[1]] = rows.where(
-            largest >= 0, view[0, 0]
-        )
+        write_slots(view, slots, tokens)
 
 
 @operator(
