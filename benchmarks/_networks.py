@@ -1,4 +1,4 @@
-"""The models that the fusion and tuning benchmarks share: each on npu, with an input."""
+"""The models that the fusion and tuning benchmarks share: each on npu, with one input."""
 
 from collections.abc import Callable
 
@@ -53,9 +53,9 @@ def _resnet50() -> tuple[nn.Module, Tensor]:
 
 
 NETWORKS: dict[str, Callable[[], tuple[nn.Module, Tensor]]] = {
-    "ResNet-50, one 224x224 image": _resnet50,
-    "UNet, one 32x32 image": _unet,
-    "VAE decoder, one 128x128 image": _vae_decoder,
+    "ResNet-50, 224x224": _resnet50,
+    "UNet, 32x32": _unet,
+    "VAE decoder, 128x128": _vae_decoder,
     "SmolLM2-135M, 128 tokens": _smollm2,
 }
 

@@ -9,19 +9,6 @@ from torch._dynamo.device_interface import DeviceInterface, register_interface_f
 from torch_npu import npu
 from torch_npu._compile.patches import fold_with_guard, trace_is_npu
 
-#: Their answers are fixed when the device starts.
-_CONSTANT_QUERIES = (
-    npu.device_count,
-    npu.get_amp_supported_dtype,
-    npu.get_device_capability,
-    npu.get_device_name,
-    npu.get_device_properties,
-    npu.get_soc_version,
-    npu.is_available,
-    npu.is_bf16_supported,
-    npu.is_initialized,
-)
-
 
 class NpuInterface(DeviceInterface):
     device = npu.device  # type: ignore[assignment]
@@ -60,7 +47,11 @@ class NpuInterface(DeviceInterface):
 def register(dynamo: Any) -> None:
     for name in ("npu", *(f"npu:{index}" for index in range(npu.device_count()))):
         register_interface_for_device(name, NpuInterface)
-    for query in _CONSTANT_QUERIES:
+    for query in (
+        npu.get_amp_supported_dtype,
+        npu.get_device_capability,
+        npu.get_device_properties,
+    ):
         dynamo.assume_constant_result(query)
     for query in (npu.current_device, npu.is_jit_compile_false):
         fold_with_guard(query)

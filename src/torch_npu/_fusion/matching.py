@@ -92,7 +92,7 @@ class Graph(abc.ABC):
 
     @abc.abstractmethod
     def results(self) -> Iterator[tuple[Node, Value]]:
-        """Each node that has one result, in order. The caller may erase nodes up to that one."""
+        """The nodes that a pattern may end at, in order. The caller may erase up to each."""
 
     @abc.abstractmethod
     def producer(self, value: Value) -> Call | None: ...

@@ -16,6 +16,10 @@ from torch_npu._fusion.matching import Call, Found, Graph, Node, Pattern, Value,
 _NAMES = {"floor_divide": "floordiv", "__getitem__": "getitem", "silu_": "silu"}
 #: A trace does its arithmetic on sizes in 0-dim tensors.
 _CONVERSIONS = ("aten::Int", "prim::NumToTensor")
+#: Reading a node's arguments is slow, and most nodes of a trace are views and sizes.
+_LAST_IN_A_PATTERN = {
+    f"aten::{name}" for name in ("add", "gelu", "mul", "rms_norm", "silu", "silu_")
+}
 _OPAQUE = ("prim::CallMethod", "prim::CallFunction", "prim::PythonOp", "prim::fork")
 #: The dtypes that patterns care about, by the integer that stands for each.
 _DTYPES = {5: torch.float16, 6: torch.float32, 15: torch.bfloat16}
@@ -34,7 +38,7 @@ class ScriptGraph(Graph):
 
     def _results_in(self, block: Any) -> Iterator[tuple[Node, Value]]:
         for node in list(block.nodes()):
-            if node.outputsSize() == 1 and node.kind().startswith("aten::"):
+            if node.kind() in _LAST_IN_A_PATTERN:
                 yield node, node.output()
             elif not _is_already_fused(node):
                 for inner in node.blocks():

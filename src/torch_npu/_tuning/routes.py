@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
@@ -55,11 +56,11 @@ def _algorithms_for(call: Call) -> list[str]:
     arguments = call.arguments
     if call.operator not in CONVOLUTIONS or len(arguments["weight"].shape) != 4:
         return ["default"]
-    names = ["default", "channels_last"]
+    names, is_backward = ["default", "channels_last"], "grad_output" in arguments
     if backing().type == "cpu" and not arguments["transposed"]:
         if arguments["groups"] == 1 and set(arguments["dilation"]) == {1}:
-            names.append("gemm")
-        if "grad_output" not in arguments and torch.backends.mkldnn.is_available():
+            names += ["gemm"] if is_backward else ["gemm", "matmul", "matmul_transposed"]
+        if not is_backward and torch.backends.mkldnn.is_available():
             names.append("onednn")
     return names
 
@@ -100,6 +101,24 @@ def _gemm(op: Any, arguments: dict[str, Any]) -> Any:
     return aten._slow_conv2d_forward.default(x, weight, size, arguments["bias"], stride, padding)
 
 
+def _matmul(op: Any, arguments: dict[str, Any], transposed: bool = False) -> Any:
+    """The same product through `matmul`, where `_gemm` would first fill the result.
+
+    Transposed, positions are the product's rows, which suits an image with few of them.
+    """
+    x, weight, bias = arguments["input"], arguments["weight"], arguments["bias"]
+    stride, (rows, columns) = _pairs(arguments, "stride", "padding")
+    if rows or columns:
+        x = F.pad(x, (columns, columns, rows, rows))
+    windows = x.unfold(2, weight.shape[2], stride[0]).unfold(3, weight.shape[3], stride[1])
+    patches, filters = windows.permute(0, 1, 4, 5, 2, 3), weight.flatten(1)
+    patches = patches.reshape(len(x), filters.shape[1], windows.shape[2] * windows.shape[3])
+    result = F.linear(patches.mT, filters).mT.contiguous() if transposed else filters @ patches
+    if bias is not None:
+        result += bias[:, None]
+    return result.unflatten(2, windows.shape[2:4])
+
+
 def _onednn(op: Any, arguments: dict[str, Any]) -> Any:
     """PyTorch never picks it for a small input."""
     x, weight = arguments["input"].contiguous(), arguments["weight"].contiguous()
@@ -114,5 +133,7 @@ def _pairs(arguments: dict[str, Any], *names: str) -> list[Any]:
 _ALGORITHMS: dict[str, Callable[[Any, dict[str, Any]], Any]] = {
     "channels_last": _channels_last,
     "gemm": _gemm,
+    "matmul": _matmul,
+    "matmul_transposed": functools.partial(_matmul, transposed=True),
     "onednn": _onednn,
 }
