@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import torch_npu
+from torch_npu.jit.fusion_pass.fast_gelu import fast_gelu_pass
 
 
 def fast_gelu(x):
@@ -75,6 +76,16 @@ def test_what_was_fused_is_logged(caplog):
     with caplog.at_level(logging.INFO, "torch_npu.fusion"):
         torch_npu.jit.optimize(torch.jit.trace(lambda x: F.gelu(F.gelu(x)), torch.ones(2).npu()))
     assert caplog.messages == ["fused 2 x fast_gelu"]
+
+
+def test_the_gelu_pass_fuses_nothing_else():
+    def block(x):
+        gate, value = F.gelu(x).chunk(2)
+        return F.silu(gate) * value
+
+    traced = torch.jit.trace(block, torch.ones(2).npu())
+    fast_gelu_pass(traced)
+    assert [kind for kind in kinds(traced.graph) if "npu" in kind] == ["npu::fast_gelu"]
 
 
 def test_an_eager_model_is_refused():

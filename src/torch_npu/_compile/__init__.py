@@ -4,12 +4,14 @@ Dynamo and AOTAutograd trace the program on npu, so autocast and gradients follo
 rules. Each finished graph is then moved to the backing device, and Inductor compiles it there.
 """
 
+from importlib import import_module
+
 import wrapt
+
+from torch_npu._compile.patches import route_npu_graphs
 
 
 def register() -> None:
     """Make npu known to Dynamo and Inductor, which are slow to import, once someone else has."""
-    wrapt.register_post_import_hook("torch_npu._compile.dynamo:register", "torch._dynamo")
-    wrapt.register_post_import_hook(
-        "torch_npu._compile.patches:route_npu_graphs", "torch._inductor.compile_fx"
-    )
+    wrapt.register_post_import_hook(lambda _: import_module(f"{__name__}.dynamo"), "torch._dynamo")
+    wrapt.register_post_import_hook(route_npu_graphs, "torch._inductor.compile_fx")

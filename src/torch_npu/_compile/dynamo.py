@@ -1,4 +1,4 @@
-"""What Dynamo has to know about npu: its runtime, its queries and upstream's backend names."""
+"""Importing this tells Dynamo about npu: its runtime, its queries and upstream's backend names."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -44,7 +44,7 @@ class NpuInterface(DeviceInterface):
     maybe_exchange_device = exchange_device
 
 
-def register(dynamo: Any) -> None:
+def _register() -> None:
     for name in ("npu", *(f"npu:{index}" for index in range(npu.device_count()))):
         register_interface_for_device(name, NpuInterface)
     for query in (
@@ -52,13 +52,13 @@ def register(dynamo: Any) -> None:
         npu.get_device_capability,
         npu.get_device_properties,
     ):
-        dynamo.assume_constant_result(query)
+        torch._dynamo.assume_constant_result(query)
     for query in (npu.current_device, npu.is_jit_compile_false):
         fold_with_guard(query)
     trace_is_npu()
-    dynamo.substitute_in_graph(npu.current_stream)(_current_stream)
-    dynamo.register_backend(_inductor_backend("default"), name="npu")
-    dynamo.register_backend(_inductor_backend("reduce-overhead"), name="npugraphs")
+    torch._dynamo.substitute_in_graph(npu.current_stream)(_current_stream)
+    torch._dynamo.register_backend(_inductor_backend("default"), name="npu")
+    torch._dynamo.register_backend(_inductor_backend("reduce-overhead"), name="npugraphs")
 
 
 def _current_stream(device: Any = None) -> torch.Stream:
@@ -78,3 +78,6 @@ def _inductor_backend(usual_mode: str) -> Callable[..., Any]:
         return torch._inductor.compile(graph, list(inputs), settings)
 
     return backend
+
+
+_register()

@@ -1,0 +1,13 @@
+"""The GELU rewrite on its own."""
+
+from typing import Any
+
+from torch_npu._fusion.models import fuse_model
+from torch_npu._fusion.patterns import FAST_GELU
+
+__all__ = ["fast_gelu_pass"]
+
+
+def fast_gelu_pass(jit_mod: Any) -> None:
+    """Replace exact GELU with `fast_gelu`, in place. Results change by up to 0.021."""
+    fuse_model(jit_mod, [FAST_GELU])
