@@ -91,7 +91,7 @@ def npu_grouped_matmul(
     """
     dtype = _result_dtype(x, output_dtype)
     element = weight_element(x[0], weight[0], weight_dtype)
-    token_scales = per_token_scale or [None] * len(x)
+    token_scales: Sequence[Tensor | None] = per_token_scale or [None] * len(x)
     lefts = [
         Tokens(values_of(left, element_in("x", left, x_dtype)), left_scale, per_token_scale_dtype)
         for left, left_scale in zip(x, token_scales, strict=True)
