@@ -108,8 +108,9 @@ def npu_mla_prolog_v3(
 
     Quantized operands come with their `dequant_scale`. For a quantized `weight_uq_qr`,
     c * smooth_scales_cq is quantized by token. A quantized cache holds value * its `quant_scale`.
-    If `token_x` and `kv_cache` are both quantized, so is each head of the query, and the rotated
-    part is multiplied by quant_scale_ckv / that head's scale.
+    If `token_x` and `kv_cache` are both quantized, so is each head of the query. Only the first
+    value of `quant_scale_ckv` then counts, and the rotated part is multiplied by it / that head's
+    scale.
 
     `cache_index` holds a slot for each token, or in the "BLK" modes a block for each block of a
     sequence; -1 is skipped. Modes "BSND" and "TND" fill the caches in order. The results are the
@@ -133,9 +134,10 @@ def npu_mla_prolog_v3(
     query_rope = rotate(both[..., plain:], cos[:, None], sin[:, None])
     query_scale = no_scale
     if element and quant_scale_ckv is not None:
+        quant_scale_ckv = quant_scale_ckv.flatten()[:1]
         query, query_scale = dynamic_quantize(query, element)
         query_scale = query_scale[..., None]
-        query_rope = divide(query_rope * quant_scale_ckv.flatten()[0], query_scale)
+        query_rope = divide(query_rope * quant_scale_ckv, query_scale)
 
     keys = _project("dkv_kr", x, weight_dkv_kr, dequant_scale_w_dkv_kr, weight_dkv_kr_dtype)
     latent = kc_scale * normalize(keys[:, :rank], rmsnorm_gamma_ckv, rmsnorm_epsilon_ckv)
@@ -328,7 +330,6 @@ def _(
     kr_cache: Tensor,
     cache_index: Tensor | None,
     dequant_scale_x: Tensor | None,
-    quant_scale_ckv: Tensor | None,
     cache_mode: str,
 ) -> None:
     check_choice("cache_mode", cache_mode, _MODES)
@@ -349,10 +350,6 @@ def _(
     check_shape("rmsnorm_gamma_ckv", rmsnorm_gamma_ckv, [rank])
     if (dequant_scale_x is None) != (token_x.dtype in FLOATS):
         fail("dequant_scale_x must be given if and only if token_x is quantized")
-    if dequant_scale_x is not None and quant_scale_ckv is not None:
-        # Attention needs one scale for all channels. Callers may repeat it for each.
-        same = quant_scale_ckv == quant_scale_ckv.flatten()[:1]
-        check_values(same, "quant_scale_ckv must be a single value when token_x is quantized")
 
     is_paged = cache_mode.startswith("PA")
     if is_paged == (cache_index is None):

@@ -32,9 +32,11 @@ from torch_npu._ops.matmul._groups import (
     weight_element,
 )
 from torch_npu._ops.quantization._elements import (
+    E2M1,
     FLOAT4,
     FLOAT8,
     INT8,
+    dtype_name,
     element_for,
     encode,
 )
@@ -108,6 +110,7 @@ def _quantize(values: Tensor, quant_mode: int | None, dtype: int | None) -> tupl
     if quant_mode == _MX:
         element = element_for("quant_dtype", dtype, (*FLOAT8[:2], *FLOAT4))
         codes, exponents = mx_quantize(values, element)
+        codes = codes.view(torch.float4_e2m1fn_x2) if element is E2M1 else codes
         return codes, exponents.view(torch.float8_e8m0fnu)
     # The manual's default of 0 means int8, though it is uint8's number.
     return dynamic_quantize(values, element_for("quant_dtype", dtype or None, (INT8, *FLOAT8)))
@@ -139,6 +142,14 @@ def _(
     if smooth_scale is not None:
         check_shape("smooth_scale", smooth_scale, [experts, columns // 2][: smooth_scale.dim()])
     check_group_list(group_list, group_list_type, experts, x.shape[0])
+
+
+@npu_grouped_matmul_swiglu_quant_v2.check
+def _(dequant_mode: int | None, dequant_dtype: int | None) -> None:
+    check_choice("dequant_mode", dequant_mode or 0, range(3))
+    if dequant_dtype:
+        names = "float32", "float16", "bfloat16", "int8"
+        check_choice("dequant_dtype", dtype_name(dequant_dtype), names)
 
 
 @npu_grouped_matmul_swiglu_quant_v2.fake
