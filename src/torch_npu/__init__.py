@@ -3,7 +3,7 @@
 from typing import Any as _Any
 
 import _torch_npu_entry
-from torch_npu import _C, _device, _ops, distributed, jit, multiprocessing, npu, utils  # noqa: F401
+from torch_npu import _C, _device, _ops, atb, distributed, jit, multiprocessing, npu, utils  # noqa: F401
 from torch_npu._dtypes import *  # noqa: F403
 from torch_npu._formats import Format
 from torch_npu._ops.format.factories import empty_with_format, empty_with_swapped_memory
@@ -12,7 +12,7 @@ __version__ = utils.collect_env.get_torch_npu_version()
 
 _operators = _ops.public_functions()
 globals().update(_operators)
-__all__ = ["Format", "distributed", "jit", "multiprocessing", "npu", "utils"]
+__all__ = ["Format", "atb", "distributed", "jit", "multiprocessing", "npu", "utils"]
 __all__ += ["empty_with_format", "empty_with_swapped_memory"]
 __all__ += sorted(name for name in _operators if not name.startswith("_"))
 

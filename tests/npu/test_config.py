@@ -39,6 +39,15 @@ def test_hf32_switches():
         torch.npu.matmul.allow_hf32 = "False"
 
 
+@pytest.mark.parametrize("before", [True, False])
+def test_a_switch_takes_back_what_was_read_from_it(before):
+    torch.npu.config.allow_internal_format = before
+    saved = torch_npu._C._npu_getOption("ALLOW_INTERNAL_FORMAT")
+    torch.npu.config.allow_internal_format = not before
+    torch.npu.config.allow_internal_format = saved
+    assert torch.npu.config.allow_internal_format == before
+
+
 def test_cube_math_type():
     assert torch.npu.matmul.cube_math_type is None
     torch.npu.matmul.cube_math_type = torch.npu.CubeMathType.USE_HF32

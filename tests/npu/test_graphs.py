@@ -139,3 +139,20 @@ def test_graphed_callables_accumulate_gradients_like_eager_ones():
     with pytest.raises(RuntimeError, match="captured for"):
         graphed(batches[0, :1])
     assert graphed.eval()(batches[0, :1]).shape == (1, 2)
+
+
+def test_update_changes_the_lengths_that_attention_was_captured_with():
+    query, cache = torch.randn(1, 2, 1, 16, device="npu"), torch.randn(1, 2, 8, 16, device="npu")
+
+    def attend(length):
+        return torch_npu.npu_fused_infer_attention_score(
+            query, cache, cache, num_heads=2, input_layout="BNSD", actual_seq_lengths_kv=[length]
+        )[0]
+
+    graph, result = capture(lambda: attend(3), auto_dispatch_capture=True)
+    with pytest.raises(RuntimeError, match="waits for update"):
+        graph.replay()
+    graph.update([{"actual_seq_lengths_kv": [6]}])
+    graph.replay()
+    torch.testing.assert_close(result, attend(6))
+    assert not torch.allclose(result, attend(3))

@@ -99,8 +99,10 @@ def _checked(name: str, value: object) -> tuple[str, str]:
     return name, text
 
 
-def _on_off(wanted: bool, name: str = "the value") -> str:
-    if wanted not in (True, False):
+def _on_off(wanted: bool | bytes | None, name: str = "the value") -> str:
+    if wanted in (b"enable", b"disable"):  # callers put back what _npu_getOption gave them
+        wanted = wanted == b"enable"
+    if wanted not in (True, False, None):
         raise TypeError(f"{name} must be a bool, but got {wanted!r}")
     return "enable" if wanted else "disable"
 
