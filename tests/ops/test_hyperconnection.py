@@ -25,6 +25,7 @@ def test_pre_projects_the_normalised_streams():
     grads = [torch.randn_like(result) for result in expected]
     got = torch_npu.npu_mhc_pre_backward(x, phi, alpha, *grads, *saved, h_post, gamma)
     assert_close(got, torch.autograd.grad(expected, inputs, grads))
+    assert not torch_npu.npu_mhc_pre_backward(x, phi, alpha, *grads, *saved, h_post)[4].any()
 
 
 def test_hf32_keeps_ten_bits():

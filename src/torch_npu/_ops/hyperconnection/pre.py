@@ -88,7 +88,10 @@ def npu_mhc_pre_backward(
     hc_eps: float,
     grad_x_post: Tensor | None,
 ) -> tuple[Tensor, ...]:
-    """The gradients of `npu_mhc_pre`'s x, phi, alpha, bias and gamma. x's adds `grad_x_post`."""
+    """The gradients of `npu_mhc_pre`'s x, phi, alpha, bias and gamma. x's adds `grad_x_post`.
+
+    Without `gamma`, its gradient is 0.
+    """
     streams, (n, width) = widen(x), x.shape[-2:]
     grad_in, sigmoid = widen(grad_h_in)[..., None, :], h_pre - hc_eps
     parts = [
@@ -102,14 +105,16 @@ def npu_mhc_pre_backward(
     by_row = (grad * h_mix * inverse).flatten(0, -2).sum(0)
     grad_alpha = torch.stack([part.sum() for part in by_row.split([p.shape[-1] for p in parts])])
 
-    gamma = torch.ones_like(streams[(0,) * (x.dim() - 2)]) if gamma is None else gamma
-    grad_phi = grad_mix.flatten(0, -2).T @ (streams * gamma).reshape(-1, n * width)
+    gain = 1.0 if gamma is None else gamma
+    grad_phi = grad_mix.flatten(0, -2).T @ (streams * gain).reshape(-1, n * width)
     grad_rows = (grad_mix @ phi.to(grad_mix.dtype)).view(x.shape)
     through_rms = (grad_mix * h_mix).sum(-1, keepdim=True) * inverse.square() / (n * width)
-    grad_x = grad_rows * gamma - through_rms[..., None] * streams + h_pre[..., None] * grad_in
+    grad_x = grad_rows * gain - through_rms[..., None] * streams + h_pre[..., None] * grad_in
     if grad_x_post is not None:
         grad_x = grad_x + grad_x_post
     grad_gamma = (grad_rows * streams).flatten(0, -3).sum(0)
+    if gamma is None:
+        grad_gamma = torch.zeros_like(grad_gamma)
     return grad_x.to(x.dtype), grad_phi, grad_alpha, grad.flatten(0, -2).sum(0), grad_gamma
 
 
