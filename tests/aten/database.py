@@ -62,7 +62,10 @@ def assert_same(on_npu, on_cpu, values=True):
 
 
 def compare_samples(samples, run, limit, values=True):
-    """Compare `run(sample, device)` on both devices. Return how many samples the CPU could run."""
+    """Compare `run(sample, device)` on both devices. Return how many samples the CPU could run.
+
+    Where npu draws random numbers, which are not the CPU's, only shapes and dtypes are compared.
+    """
     compared = 0
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -71,6 +74,9 @@ def compare_samples(samples, run, limit, values=True):
                 expected = run(sample, "cpu")
             except Exception:
                 continue
-            assert_same(run(sample, "npu"), expected, values)
+            torch.npu.manual_seed(0)
+            results = run(sample, "npu")
+            drew = torch.npu.default_generators[0].get_offset() > 0
+            assert_same(results, expected, values and not drew)
             compared += 1
     return compared
