@@ -72,7 +72,6 @@ CTC = (random(5, 2, 4).log_softmax(2), torch.ones(2, 2, dtype=torch.long), (5, 5
         (nn.LayerNorm(8), [random(2, 8)]),
         (nn.RMSNorm(8), [random(2, 8)]),
         (nn.LSTM(8, 4, 2, bidirectional=True), [random(3, 2, 8)]),
-        (nn.MaxPool1d(2), [random(2, 4, 8)]),
         (nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval(), [random(2, 3, 8)]),
         (F.scaled_dot_product_attention, [random(2, 2, 4, 8)] * 3),
         (F.scaled_dot_product_attention, [random(2, 2, 4, 8).half()] * 3),
@@ -83,6 +82,15 @@ CTC = (random(5, 2, 4).log_softmax(2), torch.ones(2, 2, dtype=torch.long), (5, 5
 )
 def test_npu_runs_the_kernels_that_its_backing_does(module, inputs):
     assert operators_of(module, inputs, BACKING) <= operators_of(module, inputs, "npu")
+
+
+@cpu_backing_only
+def test_max_pool1d_finds_indices_only_for_a_gradient():
+    pool, x = nn.MaxPool1d(2), random(2, 4, 8)
+    assert operators_of(pool, [x], "npu") == operators_of(pool, [x], "cpu")
+    x = x.npu().requires_grad_()
+    assert_close(pool(x), pool(x.detach()))
+    assert pool(x).requires_grad
 
 
 @cpu_backing_only

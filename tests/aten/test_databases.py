@@ -4,6 +4,7 @@ A seeded slice runs by default. `FULL_DATABASES=1 pytest tests/aten/test_databas
 sample of every entry.
 """
 
+import contextlib
 import os
 import random
 
@@ -18,6 +19,12 @@ FULL = os.environ.get("FULL_DATABASES", "").strip() not in ("", "0")
 SAMPLE_LIMIT = None if FULL else 4
 
 EXPECTED_FAILURES = {}
+
+
+@pytest.fixture(autouse=True)
+def _let_draws_show(monkeypatch):
+    """The databases put the generators back after a random operator, which would hide it."""
+    monkeypatch.setattr("torch.testing._utils.freeze_rng_state", contextlib.nullcontext)
 
 
 def chosen(entries, name_of, count):
@@ -39,11 +46,14 @@ def require_some(compared):
 def test_operator(op):
     def run(sample, device):
         inputs = place((sample.input, sample.args, sample.kwargs), device)
+        if op.name == "tensor_split":  # as on CUDA, it reads its indices on the CPU
+            inputs = (inputs[0], sample.args, sample.kwargs)
         return outcome(lambda input, args, kwargs: op(input, *args, **kwargs), inputs)
 
     differentiable = op.supports_autograd and torch.float32 in op.supported_backward_dtypes("cpu")
     samples = op.sample_inputs("cpu", torch.float32, requires_grad=differentiable)
-    require_some(compare_samples(samples, run, SAMPLE_LIMIT, not op.has_nondeterministic_output))
+    has_values = not (op.has_nondeterministic_output or "empty" in op.name)
+    require_some(compare_samples(samples, run, SAMPLE_LIMIT, has_values))
 
 
 @pytest.mark.parametrize("training", [True, False], ids=["train", "eval"])

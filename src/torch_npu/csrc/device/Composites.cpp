@@ -8,6 +8,7 @@
 #include <ATen/ops/one_hot_native.h>
 
 #include "Backing.h"
+#include "Forward.h"
 
 namespace npu {
 namespace {
@@ -112,6 +113,17 @@ std::tuple<Tensor, Tensor> dropout_on_cpu(
   return {std::move(output), std::move(mask)};
 }
 
+// Where no gradient is wanted, the CPU has a kernel that finds no indices.
+void max_pool1d_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const Tensor& input = torch::jit::last(*stack, op.schema().arguments().size())[0].toTensor();
+  if (at::isTensorSubclassLike(input) || input._fw_grad(0).defined() ||
+      (at::GradMode::is_enabled() && input.requires_grad())) {
+    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack); // the composite
+  } else {
+    forward(op, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), stack);
+  }
+}
+
 Tensor one_hot(const Tensor& classes, int64_t count) {
   const bool is_int32 = classes.scalar_type() == at::kInt;
   return at::native::one_hot(is_int32 ? classes.to(at::kLong) : classes, count);
@@ -124,6 +136,7 @@ void register_composites(Overrides& overrides) {
   overrides.add_composite("aten::one_hot", TORCH_FN(one_hot));
   if (backed_by_cpu()) {
     overrides.add("aten::native_dropout", TORCH_FN(dropout_on_cpu));
+    overrides.add_boxed_composite<&max_pool1d_on_cpu>("aten::max_pool1d");
     register_recurrent_cells(overrides);
   } else {
     overrides.add_composite("aten::_batch_norm_impl_index", TORCH_FN(batch_norm_on_gpu));

@@ -12,6 +12,7 @@
 #include "Relabel.h"
 #include "Sparse.h"
 #include "Tuned.h"
+#include "Widening.h"
 
 namespace npu {
 namespace {
@@ -37,11 +38,13 @@ struct Plan {
   bool draws_from_default_generator;
   std::optional<size_t> dropout_probability;
   HalfRoute half_route;
+  Widening widening;
 
   Plan(const c10::OperatorHandle& op, const std::vector<std::string>& any_device)
       : is_aten(op.operator_name().getNamespace() == "aten"),
         fresh_results(op.operator_name().getNamespace() == "npu"),
-        half_route(op.operator_name()) {
+        half_route(op.operator_name()),
+        widening(op.operator_name()) {
     for (const c10::Argument& argument : op.schema().arguments()) {
       const auto& name = argument.name();
       if (*argument.type() == *c10::OptionalType::get(c10::GeneratorType::get())) {
@@ -99,8 +102,11 @@ class Call {
     const BackingScope scope(device_);
     try {
       run_backing_kernel();
-    } catch (...) {
+    } catch (const c10::Error& error) {
       follow_written(); // it may have freed an argument's memory before it failed
+      Widening::rethrow_for_npu(op_, error);
+    } catch (...) {
+      follow_written();
       throw;
     }
     follow_written();
@@ -186,6 +192,7 @@ class Call {
       return tensor;
     }
     writes_ |= written;
+    may_widen_ |= Widening::concerns(tensor.scalar_type());
     // Kernels test `out.is_same(self)`. Lists are not searched: they can be thousands long.
     if (!in_list) {
       for (Pair& pair : pairs_) {
@@ -212,9 +219,21 @@ class Call {
     } else if (plan_.draws_from_default_generator && !dropout_is_off()) {
       borrowed.emplace(device_);
     }
-    const bool is_dense = backing_kernel_ == backing_key();
-    if (!is_dense || !(run_tuned(op_, stack_) || plan_.half_route.run_in_float(op_, stack_))) {
-      op_.redispatchBoxed(c10::DispatchKeySet(backing_kernel_), &stack_);
+    const auto kernel = [&] { op_.redispatchBoxed(c10::DispatchKeySet(backing_kernel_), &stack_); };
+    if (backing_kernel_ != backing_key()) {
+      show_requires_grad();
+      kernel();
+    } else if (!run_tuned(op_, stack_) && !plan_.half_route.run_in_float(op_, stack_)) {
+      may_widen_ && !plan_.fresh_results ? plan_.widening.run(op_, stack_, kernel) : kernel();
+    }
+  }
+
+  // A sparse kernel may look at it to decide what to save for backward.
+  void show_requires_grad() const {
+    for (const Pair& pair : pairs_) {
+      if (pair.tensor.requires_grad() && !pair.twin.is_inference() && on_npu(pair.tensor)) {
+        pair.twin.unsafeGetTensorImpl()->set_requires_grad(true);
+      }
     }
   }
 
@@ -289,6 +308,7 @@ class Call {
   c10::DeviceIndex device_ = -1;
   c10::DeviceIndex fallback_device_ = -1;
   bool writes_ = false;
+  bool may_widen_ = false;
   bool results_stay_off_npu_ = false;
   std::optional<std::pair<size_t, c10::Device>> stray_;
   c10::SmallVector<Pair, 6> pairs_;
@@ -310,10 +330,15 @@ class Forwarder final : public c10::OperatorKernel {
   const Plan plan_;
 };
 
-void forward_unplanned(
+} // namespace
+
+torch::CppFunction forwarding_kernel(
     const c10::OperatorHandle& op,
-    c10::DispatchKeySet keys,
-    torch::jit::Stack* stack) {
+    const std::vector<std::string>& any_device) {
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Forwarder>(Plan(op, any_device)));
+}
+
+void forward(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   const c10::DispatchKey backing_kernel = kernel_key(keys, config.backing);
   if (op.hasComputedKernelForDispatchKey(backing_kernel)) {
     const Plan plan(op, {});
@@ -327,18 +352,6 @@ void forward_unplanned(
   // As on a chip.
   TORCH_WARN(op.operator_name(), " has no npu kernel and will fall back to run on the CPU.");
   at::native::cpu_fallback(op, stack);
-}
-
-} // namespace
-
-torch::CppFunction forwarding_kernel(
-    const c10::OperatorHandle& op,
-    const std::vector<std::string>& any_device) {
-  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Forwarder>(Plan(op, any_device)));
-}
-
-torch::CppFunction forwarding_fallback() {
-  return torch::CppFunction::makeFromBoxedFunction<&forward_unplanned>();
 }
 
 void set_observer(const Observer* observer) {

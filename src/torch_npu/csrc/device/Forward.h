@@ -16,8 +16,8 @@ torch::CppFunction forwarding_kernel(
     const c10::OperatorHandle& op,
     const std::vector<std::string>& any_device = {});
 
-// For operators that were not known when the device started.
-torch::CppFunction forwarding_fallback();
+// Forwards one call of any operator, such as one that was not known when the device started.
+void forward(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack);
 
 // Sees each forwarded call, on any thread, before it runs. What it throws stops the call.
 using Observer = std::function<void(const c10::OperatorHandle&, c10::ArrayRef<c10::IValue>)>;

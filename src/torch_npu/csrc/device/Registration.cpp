@@ -51,6 +51,7 @@ const std::unordered_set<std::string> kForwardedWhole = {
     "aten::_convolution",
     "aten::convolution_backward",
     "aten::copy_",
+    "aten::binary_cross_entropy_with_logits", // so that it is widened as a whole
 };
 
 const std::unordered_map<std::string, std::vector<std::string>> kAnyDevice = {
@@ -97,7 +98,7 @@ void register_kind(DispatchKey kind, const Overrides& overrides) {
           exempt == kAnyDevice.end() ? forwarding_kernel(*op) : forwarding_kernel(*op, exempt->second));
     }
   }
-  new_library("_", key).fallback(forwarding_fallback());
+  new_library("_", key).fallback(torch::CppFunction::makeFromBoxedFunction<&forward>());
 }
 
 } // namespace

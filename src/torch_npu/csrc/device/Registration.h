@@ -20,7 +20,7 @@ struct Overrides {
 
   template <typename Function>
   void add(const char* name, Function function) {
-    kernels.impl(name, function);
+    kernels.impl(name, std::move(function));
     names.insert(name);
   }
 
@@ -29,6 +29,12 @@ struct Overrides {
   void add_composite(const char* name, Function function) {
     add(name, function);
     autograd.impl(name, function);
+  }
+
+  template <c10::BoxedKernel::BoxedKernelFunction* function>
+  void add_boxed_composite(const char* name) {
+    add(name, torch::CppFunction::makeFromBoxedFunction<function>());
+    autograd.impl(name, torch::CppFunction::makeFromBoxedFunction<function>());
   }
 };
 

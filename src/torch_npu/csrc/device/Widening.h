@@ -1,0 +1,41 @@
+// A chip takes dtypes that some backing kernels do not. Those calls run in a wider dtype.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/FunctionRef.h>
+
+namespace npu {
+
+class Widening {
+ public:
+  enum Kind : unsigned {
+    kNothing = 0,
+    kHalves = 1, // to float32
+    kIndices = 2, // int32 indices and class targets, to int64
+    kIntegers = 4, // integers and booleans, to float64
+    kMixed = 8, // halves, but only beside float32
+  };
+
+  explicit Widening(const c10::OperatorName& name);
+
+  // Whether `run` could have any reason to widen a tensor of this dtype.
+  static bool concerns(at::ScalarType dtype) {
+    return dtype != at::kFloat && dtype != at::kLong && dtype != at::kDouble;
+  }
+
+  // Runs `kernel` on the stack of backing arguments. If it turns down a dtype, runs it again on
+  // widened ones, which serves any operator of any library in any version of PyTorch.
+  void run(
+      const c10::OperatorHandle& op,
+      torch::jit::Stack& stack,
+      c10::function_ref<void()> kernel) const;
+
+  // Kernels that lack a dtype give their own name, such as "add_cpu". This names npu instead.
+  // Call it while handling `error`.
+  [[noreturn]] static void rethrow_for_npu(const c10::OperatorHandle& op, const c10::Error& error);
+
+ private:
+  unsigned always_ = kNothing;
+};
+
+} // namespace npu
