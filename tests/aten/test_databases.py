@@ -22,8 +22,9 @@ EXPECTED_FAILURES = {}
 
 
 @pytest.fixture(autouse=True)
-def _let_draws_show(monkeypatch):
-    """The databases put the generators back after a random operator, which would hide it."""
+def _setting(monkeypatch, configure):
+    configure(TORCH_NPU_LIMITS="off")  # the samples include what a chip refuses
+    # The databases put the generators back after a random operator, which would hide it.
     monkeypatch.setattr("torch.testing._utils.freeze_rng_state", contextlib.nullcontext)
 
 

@@ -107,3 +107,26 @@ def test_fused_dropout_takes_the_share_to_keep():
     result.sum().backward()
     assert 750 < mask.sum() < 850
     assert_close((result, x.grad), (mask / 0.8, mask / 0.8))
+
+
+def test_one_hot_keeps_int32():
+    result = F.one_hot(torch.tensor([1, 0], dtype=torch.int32, device="npu"))
+    assert (result.dtype, result.tolist()) == (torch.int32, [[0, 1], [1, 0]])
+
+
+def test_lstm_cell_takes_halves_with_float32_weights():
+    cell, x = torch.nn.LSTMCell(3, 4), torch.randn(2, 3).half()
+    expected = [state.half() for state in cell(x.float())]
+    assert_close(cell.npu()(x.npu()), expected, check_device=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_normal_draws_are_truncated_to_integers(dtype):
+    draws = torch.randn(1000, dtype=dtype, device="npu")
+    assert draws.dtype == dtype and 630 < (draws == 0).sum() < 730
+
+
+def test_nnpack_convolution():
+    x, weight = torch.randn(1, 2, 4, 4), torch.randn(3, 2, 3, 3)
+    result = torch._nnpack_spatial_convolution(x.npu(), weight.npu(), None, 1)
+    assert_close(result.cpu(), F.conv2d(x, weight, padding=1))

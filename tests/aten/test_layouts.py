@@ -5,6 +5,7 @@ import io
 import pytest
 import torch
 from torch import nn
+from torch._dispatch.python import enable_python_dispatcher
 from torch.testing import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(beta|prototype|deprecated|invariant)")
@@ -131,3 +132,14 @@ def test_an_operator_of_another_library_runs_on_the_backing_device():
 def test_a_missing_sparse_operator_names_npu():
     with pytest.raises(NotImplementedError, match=r"cumsum.* Sparse tensors on npu"):
         matrix("npu").to_sparse().cumsum(0)
+
+
+def test_the_python_dispatcher_reaches_each_layout():
+    with enable_python_dispatcher():
+        assert torch.ops.aten.full.default([1], 2, device="npu").view(-1).item() == 2
+        assert_close(matrix("npu").to_sparse().neg().to_dense(), -matrix("npu"))
+
+
+def test_a_traced_function_can_index():
+    x, rows = matrix("npu"), torch.tensor([1], device="npu")
+    assert_close(torch.jit.trace(lambda x, rows: x[rows], (x, rows))(x, rows), x[1:])

@@ -5,6 +5,7 @@
 #include <ATen/native/Normalization.h>
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_batch_norm_impl_index_native.h>
+#include <ATen/ops/lstm_cell_native.h>
 #include <ATen/ops/one_hot_native.h>
 
 #include "Backing.h"
@@ -124,9 +125,30 @@ void max_pool1d_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) 
   }
 }
 
+// A chip takes int32 classes too, and then answers in int32.
 Tensor one_hot(const Tensor& classes, int64_t count) {
-  const bool is_int32 = classes.scalar_type() == at::kInt;
-  return at::native::one_hot(is_int32 ? classes.to(at::kLong) : classes, count);
+  if (classes.scalar_type() == at::kInt) {
+    return at::native::one_hot(classes.to(at::kLong), count).to(at::kInt);
+  }
+  return at::native::one_hot(classes, count);
+}
+
+// A chip's cell takes half-precision inputs and states with float32 weights.
+std::tuple<Tensor, Tensor> mixed_lstm_cell(
+    const Tensor& input,
+    at::TensorList states,
+    const Tensor& w_ih,
+    const Tensor& w_hh,
+    const OptionalTensor& b_ih,
+    const OptionalTensor& b_hh) {
+  const at::ScalarType dtype = input.scalar_type();
+  if (!at::isReducedFloatingType(dtype) || w_ih.scalar_type() != at::kFloat || states.size() != 2) {
+    return at::native::lstm_cell(input, states, w_ih, w_hh, b_ih, b_hh);
+  }
+  const auto [h, c] = at::native::lstm_cell(
+      input.to(at::kFloat), {states[0].to(at::kFloat), states[1].to(at::kFloat)}, w_ih, w_hh, b_ih,
+      b_hh);
+  return {h.to(dtype), c.to(dtype)};
 }
 
 } // namespace
@@ -134,6 +156,7 @@ Tensor one_hot(const Tensor& classes, int64_t count) {
 void register_composites(Overrides& overrides) {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
   overrides.add_composite("aten::one_hot", TORCH_FN(one_hot));
+  overrides.add_composite("aten::lstm_cell", TORCH_FN(mixed_lstm_cell));
   if (backed_by_cpu()) {
     overrides.add("aten::native_dropout", TORCH_FN(dropout_on_cpu));
     overrides.add_boxed_composite<&max_pool1d_on_cpu>("aten::max_pool1d");

@@ -64,12 +64,17 @@ struct Plan {
   }
 };
 
+// A Tensor?[]. IValue's own test compares type pointers, so it misses the lists of TorchScript.
+bool is_index_list(const IValue& value) {
+  return value.isList() && *value.toList().elementType() == *c10::OptionalType::ofTensor();
+}
+
 // Replaces each tensor in `value`, at any depth. Lists are rebuilt: the caller may share them.
 template <typename Function>
 void map_tensors(IValue& value, Function&& function) {
   if (value.isTensor()) {
     value = function(value.toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
+  } else if (value.isTensorList() || is_index_list(value)) {
     c10::impl::GenericList list = value.toList().copy();
     for (size_t i = 0; i < list.size(); ++i) {
       if (const IValue item = list.get(i); item.isTensor()) {
@@ -147,7 +152,7 @@ class Call {
       } else {
         const bool in_list = !value.isTensor();
         // As on CUDA, advanced indexing takes its indices from the CPU too.
-        const bool is_index = plan_.is_aten && in_list && value.isOptionalTensorList();
+        const bool is_index = plan_.is_aten && in_list && is_index_list(value);
         map_tensors(value, [&](const Tensor& tensor) {
           check_device(tensor, i, is_index);
           return lower(tensor, plan_.arguments[i].written, in_list);
@@ -192,7 +197,7 @@ class Call {
       return tensor;
     }
     writes_ |= written;
-    may_widen_ |= Widening::concerns(tensor.scalar_type());
+    may_widen_ |= !plan_.fresh_results && plan_.widening.concerns(tensor.scalar_type());
     // Kernels test `out.is_same(self)`. Lists are not searched: they can be thousands long.
     if (!in_list) {
       for (Pair& pair : pairs_) {
@@ -224,7 +229,7 @@ class Call {
       show_requires_grad();
       kernel();
     } else if (!run_tuned(op_, stack_) && !plan_.half_route.run_in_float(op_, stack_)) {
-      may_widen_ && !plan_.fresh_results ? plan_.widening.run(op_, stack_, kernel) : kernel();
+      may_widen_ ? plan_.widening.run(op_, stack_, kernel) : kernel();
     }
   }
 
@@ -315,7 +320,7 @@ class Call {
 };
 
 c10::DispatchKey kernel_key(c10::DispatchKeySet keys, c10::DeviceType device) {
-  return key_for(keys.highestFunctionalityKey(), device);
+  return key_for(kind_of(keys), device);
 }
 
 class Forwarder final : public c10::OperatorKernel {
@@ -344,7 +349,7 @@ void forward(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit
     const Plan plan(op, {});
     return Call(plan, op, backing_kernel, *stack).run();
   }
-  const c10::DispatchKey kind = keys.highestFunctionalityKey();
+  const c10::DispatchKey kind = kind_of(keys);
   TORCH_CHECK_NOT_IMPLEMENTED(
       kind == c10::DispatchKey::Dense && op.hasKernelForDispatchKey(c10::DispatchKey::CPU),
       op.operator_name(), " is not implemented for ",

@@ -71,7 +71,7 @@ void run_cpu_kernel(
     const c10::OperatorHandle& op,
     c10::DispatchKeySet keys,
     torch::jit::Stack* stack) {
-  op.redispatchBoxed(c10::DispatchKeySet(key_for(keys.highestFunctionalityKey(), c10::kCPU)), stack);
+  op.redispatchBoxed(c10::DispatchKeySet(key_for(kind_of(keys), c10::kCPU)), stack);
 }
 
 void register_kind(DispatchKey kind, const Overrides& overrides) {

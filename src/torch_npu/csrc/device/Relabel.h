@@ -19,6 +19,14 @@ inline c10::DispatchKey key_for(c10::DispatchKey kind, c10::DeviceType device) {
   return c10::toRuntimePerBackendFunctionalityKey(kind, backend);
 }
 
+// The kind of tensor that a call is for. Under torch.compile, `keys` still has every higher key.
+inline c10::DispatchKey kind_of(c10::DispatchKeySet keys) {
+  using Key = c10::DispatchKey;
+  constexpr c10::DispatchKeySet kOthers(
+      {Key::Sparse, Key::SparseCsr, Key::Quantized, Key::NestedTensor});
+  return ((keys & kOthers) | c10::DispatchKeySet(Key::Dense)).highestFunctionalityKey();
+}
+
 // The twin has no autograd history.
 at::Tensor to_backing(const at::Tensor& tensor);
 

@@ -29,6 +29,7 @@ const std::unordered_map<std::string_view, unsigned> kAlwaysWidened = {
     {"aten::hardsigmoid", Kind::kIntegers},
     {"aten::hardsigmoid_", Kind::kIntegers},
     {"aten::histc", Kind::kIntegers},
+    {"aten::normal_", Kind::kIntegers},
 };
 
 bool mentions(const c10::Error& error, std::string_view text) {
@@ -61,7 +62,7 @@ at::ScalarType wider(at::ScalarType dtype, const c10::Argument& argument, unsign
       (name == "index" || name == "indices" || name == "target")) {
     return at::kLong;
   }
-  if ((kinds & Kind::kIntegers) && dtype != at::kLong && c10::isIntegralType(dtype, true)) {
+  if ((kinds & Kind::kIntegers) && c10::isIntegralType(dtype, true)) {
     return at::kDouble;
   }
   return dtype;

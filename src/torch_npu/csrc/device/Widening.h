@@ -19,8 +19,8 @@ class Widening {
   explicit Widening(const c10::OperatorName& name);
 
   // Whether `run` could have any reason to widen a tensor of this dtype.
-  static bool concerns(at::ScalarType dtype) {
-    return dtype != at::kFloat && dtype != at::kLong && dtype != at::kDouble;
+  bool concerns(at::ScalarType dtype) const {
+    return dtype != at::kFloat && (dtype != at::kLong || always_ == kIntegers);
   }
 
   // Runs `kernel` on the stack of backing arguments. If it turns down a dtype, runs it again on

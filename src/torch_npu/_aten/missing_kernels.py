@@ -1,4 +1,4 @@
-"""Operators that a chip and CUDA have, and PyTorch's CPU build does not."""
+"""Operators that a chip has, and the backing device does not."""
 
 import functools
 from collections.abc import Callable
@@ -63,3 +63,10 @@ def fused_dropout(
 ) -> tuple[Tensor, Tensor]:
     mask = torch.empty_like(input, dtype=torch.uint8).bernoulli_(keep, generator=generator)
     return masked_scale(input, mask, 1 / keep), mask
+
+
+@override("_nnpack_spatial_convolution")
+def nnpack_convolution(
+    input: Tensor, weight: Tensor, bias: Tensor | None, padding: list[int], stride: Any = 1
+) -> Tensor:
+    return F.conv2d(input, weight, bias, stride, padding)
