@@ -59,6 +59,17 @@ def test_product_is_exact(vnni, data, m, k, n):
 @has_product_kernel
 @instruction_sets
 @pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("m", [7, 301])
+def test_product_over_several_blocks_with_ragged_edges(vnni, transposed, m):
+    x, w = (torch.randint(-128, 128, shape).char() for shape in [(m, 1091), (1091, 531)])
+    w = w.T.contiguous().T if transposed else w
+    y = on_the_kernel(vnni, x, w, torch.ones(1), output_dtype=torch.float32)
+    assert torch.equal(y.double(), x.double() @ w.double())
+
+
+@has_product_kernel
+@instruction_sets
+@pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(("a", "b"), [(-128, -128), (127, -128), (127, 127)])
 def test_largest_sums_do_not_saturate(vnni, transposed, a, b):
     k = 2**17 - 2**8

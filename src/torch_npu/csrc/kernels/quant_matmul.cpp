@@ -11,7 +11,7 @@
 
 #include <cstring>
 
-#define NPU_UNROLL _Pragma("GCC unroll 8")
+#define NPU_UNROLL _Pragma("GCC unroll 16")
 
 namespace npu::simd {
 namespace {
@@ -40,6 +40,12 @@ struct Avx2 {
     const Vector b = _mm256_permute4x64_epi64(rows[1], 0xD8);
     columns[0] = _mm256_unpacklo_epi16(a, b);
     columns[1] = _mm256_unpackhi_epi16(a, b);
+  }
+  // The lanes of a and b in turn.
+  static void zip(Vector a, Vector b, Vector* zipped) {
+    const Vector low = _mm256_unpacklo_epi32(a, b), high = _mm256_unpackhi_epi32(a, b);
+    zipped[0] = _mm256_permute2x128_si256(low, high, 0x20);
+    zipped[1] = _mm256_permute2x128_si256(low, high, 0x31);
   }
   // The total of each of four vectors.
   static __m128i totals(Vector a, Vector b, Vector c, Vector d) {
@@ -78,6 +84,11 @@ struct Vnni {
     columns[2] = _mm512_unpacklo_epi16(ab_high, cd_high);
     columns[3] = _mm512_unpackhi_epi16(ab_high, cd_high);
   }
+  static void zip(Vector a, Vector b, Vector* zipped) {
+    const Vector low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    zipped[0] = _mm512_permutex2var_epi32(a, low, b);
+    zipped[1] = _mm512_permutex2var_epi32(a, _mm512_add_epi32(low, broadcast(8)), b);
+  }
   static __m128i totals(Vector a, Vector b, Vector c, Vector d) {
     const Vector ab = _mm512_add_epi32(_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
     const Vector cd = _mm512_add_epi32(_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
@@ -92,6 +103,8 @@ struct Vnni {
 
 // A band of activations and its sums with one block of columns stay in a core's L2 cache.
 constexpr int64_t kBandRows = 256, kBlockSums = 65536;
+// Up to this many rows, rearranging a weight that is contiguous along K costs more than it saves.
+constexpr int64_t kDotRowsAtMost = 96;
 // How far ahead to fetch the weight: rows when packing panels, and bytes in a dot product.
 constexpr int64_t kRowsAhead = 32, kBytesAhead = 512;
 
@@ -171,15 +184,20 @@ class Product {
     return rows_;
   }
 
-  // For a weight that is contiguous along N. A few of its rows at a time are interleaved into
-  // panels, which stay in the cache while every row of activations passes.
-  void by_panels(Matrix<const int8_t> weight, int64_t width, Matrix<int32_t> sums) const {
-    const int64_t slab = std::clamp<int64_t>(rows_ * 8, 64, 256 * Isa::kDepth);
+  // A slab of the weight's rows at a time is rearranged into panels, which stay in the cache while
+  // every row of activations passes. Unless it is contiguous `along_n`, the weight is transposed.
+  void by_panels(
+      Matrix<const int8_t> weight, bool along_n, int64_t width, Matrix<int32_t> sums) const {
+    const int64_t slab = std::min<int64_t>(round_up(rows_ * 8, 64), 256 * Isa::kDepth);
     const int64_t count = round_up(width, kSpan) / kSpan;
     const Scratch<int32_t> panels(count, (slab + 1) * Isa::kLanes);
     for (int64_t k = 0; k < depth_; k += slab) {
       const int64_t depth = std::min(slab, depth_ - k);
-      pack(weight.from(k, 0), depth, width, panels);
+      if (along_n) {
+        pack_rows(weight.from(k, 0), depth, width, panels);
+      } else {
+        pack_columns(weight.from(0, k), depth, width, panels);
+      }
       for (int64_t panel = 0; panel < count; ++panel) {
         for_tiles<Isa::kPanelRows>(0, rows_, [&]<int kRows>(int64_t row) {
           const auto* weights = reinterpret_cast<const Vector*>(panels[panel]);
@@ -209,7 +227,7 @@ class Product {
     return Isa::load_weights(padded);
   }
 
-  static void pack(
+  static void pack_rows(
       Matrix<const int8_t> weight, int64_t depth, int64_t width, Matrix<int32_t> panels) {
     for (int64_t k = 0; k < depth; k += Isa::kDepth) {
       for (int64_t column = 0; column < width; column += kSpan) {
@@ -222,6 +240,34 @@ class Product {
           rows[i] = is_whole ? Isa::load_weights(source) : load_last(source, count);
         }
         Isa::interleave(rows, reinterpret_cast<Vector*>(panels[column / kSpan]) + k);
+      }
+    }
+  }
+
+  static void pack_columns(
+      Matrix<const int8_t> columns, int64_t depth, int64_t width, Matrix<int32_t> panels) {
+    constexpr int kLanes = Isa::kLanes;
+    for (int64_t column = 0; column < round_up(width, kSpan); column += kLanes) {
+      Vector* panel = reinterpret_cast<Vector*>(panels[column / kSpan]) + column % kSpan / kLanes;
+      for (int64_t k = 0; k < depth; k += kSpan) {
+        Vector square[kLanes], zipped[kLanes];
+        NPU_UNROLL for (int i = 0; i < kLanes; ++i) {
+          const int8_t* source = columns[std::min(column + i, width - 1)] + k;
+          __builtin_prefetch(source + kLanes * columns.stride, 0, 2);
+          square[i] = k + kSpan <= depth ? Isa::load_weights(source) : load_last(source, depth - k);
+        }
+        // Zipping the two halves log2(kLanes) times transposes the square.
+        NPU_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+          NPU_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
+            Isa::zip(square[i], square[i + kLanes / 2], zipped + 2 * i);
+          }
+          NPU_UNROLL for (int i = 0; i < kLanes; ++i) {
+            square[i] = zipped[i];
+          }
+        }
+        NPU_UNROLL for (int i = 0; i < kLanes; ++i) {
+          panel[k + i * Isa::kDepth] = square[i];
+        }
       }
     }
   }
@@ -352,10 +398,11 @@ void multiply(const Tensor& x, const Tensor& weight, const Scaling& scaling, Ten
       const Scratch<int32_t> sums(product.rows(), std::min(block, (last - first) * kSpan) + 16);
       for (int64_t column = first * kSpan; column < end; column += block) {
         const int64_t width = std::min(block, end - column);
-        if (along_n) {
-          product.by_panels(weights.from(0, column), width, sums);
+        const auto part = along_n ? weights.from(0, column) : weights.from(column, 0);
+        if (along_n || rows > kDotRowsAtMost) {
+          product.by_panels(part, along_n, width, sums);
         } else {
-          product.by_dots(weights.from(column, 0), width, sums);
+          product.by_dots(part, width, sums);
         }
         const int32_t* excess = Isa::kShift ? sums[rows] : nullptr;
         dispatch(output, [&]<typename T>() {
