@@ -68,6 +68,45 @@ def test_references_that_can_be_fused_are_inlined_for_any_shape(backend):
             results_and_gradients(compiled, *inputs), results_and_gradients(block, *inputs)
         )
     assert len(backend.graphs) == 2 and "npu" not in backend.operators
+    assert "aten.to." not in backend.operators and "aten.contiguous" not in backend.operators
+
+
+@cpu_backing_only
+def test_a_large_input_keeps_the_simd_kernel(backend):
+    x = torch.randn(512, 1024).npu()
+    compiled = torch.compile(lambda x: torch_npu.fast_gelu(x), backend=backend, fullgraph=True)
+    assert torch.equal(compiled(x), torch_npu.fast_gelu(x))
+    assert "npu_bridge" in backend.operators
+
+
+def test_an_operator_that_works_in_place_reaches_its_input(backend):
+    x = torch.randn(4, dtype=torch.float32).npu()
+    expected = F.silu(x)
+    torch.compile(lambda x: torch_npu.npu_silu_(x), backend=backend, fullgraph=True)(x)
+    torch.testing.assert_close(x, expected)
+
+
+def test_a_collective_runs_on_hccl(backend):
+    torch.distributed.init_process_group(
+        "hccl", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+
+    def total(x):
+        x = x * 2
+        torch.distributed.all_reduce(x)
+        return x + 1
+
+    try:
+        result = torch.compile(total, backend=backend, fullgraph=True)(torch.ones(2).npu())
+    finally:
+        torch.distributed.destroy_process_group()
+    assert result.tolist() == [3, 3] and "npu_bridge._c10d_functional" in backend.operators
+
+
+def test_ahead_of_time_compilation_is_refused():
+    x = torch.ones(2).npu()
+    with pytest.raises(NotImplementedError, match="AOTInductor cannot compile for npu"):
+        torch._inductor.aot_compile(torch.export.export(torch.nn.ReLU(), (x,)).module(), (x,))
 
 
 def test_other_operators_run_on_npu(backend):

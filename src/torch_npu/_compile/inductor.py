@@ -12,7 +12,7 @@ from torch._inductor.virtualized import V
 from torch._prims.rng_prims import run_and_save_rng_state
 from torch.fx import GraphModule
 
-from torch_npu._compile.inlining import reference_decompositions
+from torch_npu._compile.inlining import composite_decompositions, reference_decompositions
 from torch_npu._compile.lowering import lower_graph, npu_index, to_backing
 from torch_npu._native import core
 
@@ -36,7 +36,11 @@ def compile_npu_graph(
     ):
         return compile_fx(
             inner_compile=functools.partial(_compile_on_backing, inner_compile),
-            decompositions={**decompositions, **reference_decompositions()},
+            decompositions={
+                **composite_decompositions(),
+                **decompositions,
+                **reference_decompositions(),
+            },
             **arguments,
         )
 

@@ -5,10 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._library.utils import lookup_op
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from torch_npu._backing import backing
+from torch_npu._compile.lowering import overridden_operators
+from torch_npu._kernels import find_kernel
 from torch_npu._ops import OPERATORS
 from torch_npu._ops.declaration import Operator
 
@@ -26,6 +30,11 @@ _FUSABLE = {
 }
 
 
+#: From this many elements, the SIMD kernels for activations, norms and rotary measured level with
+#: Inductor's code or ahead of it, between two products or convolutions.
+_KERNEL_ELEMENTS = 2**19
+
+
 def reference_decompositions() -> dict[Any, Callable[..., Any]]:
     return {
         op.overload: functools.partial(_decompose, op)
@@ -34,13 +43,34 @@ def reference_decompositions() -> dict[Any, Callable[..., Any]]:
     }
 
 
+@functools.cache
+def composite_decompositions() -> dict[Any, Callable[..., Any]]:
+    """Tracing keeps a composite such as `to` whole if npu has a kernel for it. Inductor cannot."""
+    registered = torch._C._dispatch_get_registrations_for_dispatch_key
+    names = set(registered("CompositeImplicitAutograd")) & set(registered("PrivateUse1"))
+    names -= {*registered(backing().type.upper()), *overridden_operators()}
+    ops = (lookup_op(name) for name in names if name.startswith("aten::"))
+    return {op: op.decompose for op in ops}
+
+
+def _kernel_is_faster(op: Operator, inputs: list[torch.Tensor]) -> bool:
+    if backing().type != "cpu" or find_kernel(op.name, "cpu") is None:
+        return False
+    # A hint, since a guard would compile the graph again for a choice that changes only speed.
+    sizes = (tensor.numel() for tensor in inputs)
+    hints = (size.node.hint if isinstance(size, torch.SymInt) else size for size in sizes)
+    return any(hint is not None and hint >= _KERNEL_ELEMENTS for hint in hints)
+
+
 def _decompose(op: Operator, /, *args: Any, **kwargs: Any) -> Any:
+    inputs = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    if _kernel_is_faster(op, inputs):
+        return NotImplemented
     try:
         with disable_proxy_modes_tracing(), _OnlyFusable():
             op(*args, **kwargs)
     except _NotFusable:
         return NotImplemented
-    inputs = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
 
     def as_forwarded(result: torch.Tensor) -> torch.Tensor:
         if any(torch._C._is_alias_of(result, tensor) for tensor in inputs):  # type: ignore[attr-defined]

@@ -142,7 +142,7 @@ def _needs_npu(op: OpOverload, arguments: dict[str, Any]) -> bool:
         dtype = arguments[op._schema.arguments[0].name].dtype
         return dtype in (torch.float16, torch.bfloat16) and not has_matrix_units(dtype)
     generated = op in inductor.lowerings and op not in inductor.fallbacks
-    return not generated and op.name() in _overridden()
+    return not generated and op.name() in overridden_operators()
 
 
 def _is_random(op: OpOverload) -> bool:
@@ -150,7 +150,7 @@ def _is_random(op: OpOverload) -> bool:
 
 
 @functools.cache
-def _overridden() -> set[str]:
+def overridden_operators() -> set[str]:
     return {entry.name for entry in _aten.overrides_for(backing().type)}
 
 
