@@ -81,8 +81,7 @@ class Layer:
         self.mix = Linear(attention.o_proj, int8=int8)
         self.mlp_norm = layer.post_attention_layernorm.weight.detach().npu()
         self.gate_and_up = Linear(mlp.gate_proj, mlp.up_proj, int8=int8)
-        # Its input has outliers that one int8 scale for each token cannot hold.
-        self.down = Linear(mlp.down_proj, int8=False)
+        self.down = Linear(mlp.down_proj, int8=int8)
 
 
 class Decoder:

@@ -117,7 +117,7 @@ class AtbCall(Call):
             keys = {name: _tokens(name, tensor, self.key_heads) for name, tensor in given.items()}
         elif is_nz(self.key, self.key_heads, self.q.shape[-1]):
             lengths = [span.key_length for span in spans]
-            used = blocks_in_use(table, lengths, self.key.shape[0], self.key.shape[2])
+            used = blocks_in_use(table, lengths, self.key.transpose(1, 2))
             keys = {name: self._from_nz(name, cache, used) for name, cache in given.items()}
             table = one_block_each(used)
         else:

@@ -7,7 +7,7 @@ linearly with sequence length, forward and backward.
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -44,7 +44,7 @@ def checked(problem: Attention) -> Attention:
     if problem.block_table is None:
         return problem
     lengths = [span.key_start + span.key_length for span in problem.spans]
-    table = blocks_in_use(problem.block_table, lengths, *problem.key.shape[:2])
+    table = blocks_in_use(problem.block_table, lengths, problem.key)
     return problem._replace(block_table=table)
 
 
@@ -237,7 +237,7 @@ class _Group:
             problem.query.device, non_blocking=True
         ).T.unsqueeze(-1)
         #: A `Span` whose fields are [sequences, 1] tensors.
-        self.span: Any = Span(*fields)
+        self.span = cast(Any, Span(*fields))
 
         self.columns = self.arange(0, self.key_count)
         self.is_key = self.columns < self.span.key_length
@@ -296,7 +296,7 @@ class _Tile:
         self.query = self.query * self.problem.scale
 
         # All of these broadcast to the scores.
-        self.span: Any = Span(*(field[..., None, None] for field in group.span))
+        self.span = cast(Any, Span(*(field[..., None, None] for field in group.span)))
         self.heads = group.arange(0, self.query.shape[1]).view(-1, 1, 1)
         self.rows, self.columns = rows.unsqueeze(-1), group.columns[keys]
 

@@ -243,7 +243,7 @@ class InferenceCall(Call):
         used = None
         if table is not None and (scales or any(cache.dim() == 5 for cache in caches)):
             # Convert only the blocks in use.
-            used = blocks_in_use(table, [span.key_length for span in spans], *key.shape[:2])
+            used = blocks_in_use(table, [span.key_length for span in spans], key)
             key, value = (compacted(cache, used).flatten(3) for cache in (key, value))
             key_rope = None if key_rope is None else compacted(key_rope, used).flatten(3)
             table = one_block_each(used)

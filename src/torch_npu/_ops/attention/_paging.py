@@ -8,15 +8,14 @@ from torch import Tensor
 from torch_npu._ops.checks import INDICES, check_dtype, check_in_range, check_rank, fail
 
 
-def blocks_in_use(
-    block_table: Tensor, lengths: Sequence[int], block_count: int, block_size: int
-) -> Tensor:
+def blocks_in_use(block_table: Tensor, lengths: Sequence[int], cache: Tensor) -> Tensor:
     """The checked table, cut to the longest sequence, with block 0 in place of unused entries.
 
     Callers leave anything in the entries past a sequence's end, most often -1.
     """
     check_dtype("block_table", block_table, INDICES)
     check_rank("block_table", block_table, 2)
+    block_count, block_size = cache.shape[:2]
     if block_count == 0 or block_size == 0:
         fail(f"the cache must have room for a token, but got {block_count} blocks of {block_size}")
     counts = [-(-length // block_size) for length in lengths]

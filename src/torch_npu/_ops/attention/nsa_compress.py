@@ -114,7 +114,7 @@ def npu_nsa_compress_infer(
     check_same_dtype(input=input, cache=cache)
     check_dtype("slot_mapping", slot_mapping, INDICES)
     check_shape("slot_mapping", slot_mapping, [len(actual_seq_len)])
-    table = blocks_in_use(block_table, actual_seq_len, *input.shape[:2])
+    table = blocks_in_use(block_table, actual_seq_len, input)
     starts = [(index, length - compress_block_size) for index, length in enumerate(actual_seq_len)]
     due = [(index, start) for index, start in starts if start >= 0 and start % compress_stride == 0]
     if due:

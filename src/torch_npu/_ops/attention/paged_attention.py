@@ -109,7 +109,7 @@ def paged_attention_quant(call: AtbCall) -> None:
     check_dtype("value_cache", problem.value, [torch.int8])
     assert problem.block_table is not None
     lengths = [span.key_length for span in problem.spans]
-    used = blocks_in_use(problem.block_table, lengths, *problem.key.shape[:2])
+    used = blocks_in_use(problem.block_table, lengths, problem.key)
     key, value = (compacted(cache, used).float() for cache in (problem.key, problem.value))
 
     key_scale, value_scale = scale_values(call.k_descale), scale_values(call.v_descale)
