@@ -1,0 +1,5 @@
+"""Upstream's path for `NpuFusedRMSprop`."""
+
+from torch_npu.optim.standard import NpuFusedRMSprop
+
+__all__ = ["NpuFusedRMSprop"]

@@ -1,0 +1,5 @@
+"""Upstream's path for `NpuFusedSGD`."""
+
+from torch_npu.optim.standard import NpuFusedSGD
+
+__all__ = ["NpuFusedSGD"]
