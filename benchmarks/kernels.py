@@ -44,7 +44,7 @@ def _compare(op: Operator, arguments: Arguments, backward: bool) -> float:
     # Each variant has its own copy of the inputs, so that none warms the cache for another.
     ours = _Pass(op, op.overload, _copy(arguments, "npu"), backward)
     variants: dict[str, Callable[[], object]] = {"npu": ours}
-    for index, peer in enumerate((op.reference, *op.peers)):
+    for index, peer in enumerate(_peers_of(op)):
         named = {name: arguments[name] for name in parameters_of(peer)}
         compiled = torch.compile(peer, dynamic=False)
         variants[f"eager {index}"] = _Pass(op, peer, _copy(named, "cpu"), backward)
@@ -66,6 +66,11 @@ def _compare(op: Operator, arguments: Arguments, backward: bool) -> float:
         "" if backward else f"{times['copy'] / times['npu']:.0%}",
     )
     return speedup
+
+
+def _peers_of(op: Operator) -> list[Callable[..., Any]]:
+    # Attention's reference is a Python loop over tiles: no fair peer, and minutes to compile.
+    return op.peers if ".attention." in op.reference.__module__ else [op.reference, *op.peers]
 
 
 class _Pass:

@@ -29,7 +29,7 @@ def parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:
 
 
 def call_by_name(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
-    return function(**{name: arguments[name] for name in parameters_of(function)})
+    return function(*map(arguments.__getitem__, parameters_of(function)))
 
 
 class Operator:
@@ -137,7 +137,9 @@ class Operator:
         return tuple(name for name in self.argument_names if name not in known)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
-        return {**self.defaults, **dict(zip(self.argument_names, args, strict=False)), **kwargs}
+        arguments = self.defaults.copy()
+        arguments.update(zip(self.argument_names, args, strict=False), **kwargs)
+        return arguments
 
     def is_default(self, name: str, value: Any) -> bool:
         default = self.defaults.get(name)

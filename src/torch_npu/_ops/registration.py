@@ -34,7 +34,9 @@ def connect(backing: str) -> None:
         else:
             core().register_operator(op.name, op.any_device, bool(op.differentiable))
         if op.differentiable:
-            _library.impl(op.name, autograd_kernel(op), "AutogradPrivateUse1")
+            # The core passes a forwarded call on to AutogradOther only if it needs a gradient.
+            key = "AutogradPrivateUse1" if op.on_npu else "AutogradOther"
+            _library.impl(op.name, autograd_kernel(op), key)
         if "!" in op.schema_text.rpartition("->")[2]:
             # PyTorch cannot functionalize an operator that returns what it writes to.
             _library.impl(op.name, op, "Functionalize")
@@ -66,7 +68,7 @@ def _backing_kernel(op: Operator, backing: str) -> Callable[..., Any]:
         # Looked up on the first call, so that importing torch_npu does not import Triton.
         if tuned := _tuned_kernel(op, backing):
             kernel, uncovered = tuned
-            covered = all(op.is_default(name, arguments[name]) for name in uncovered)
+            covered = not uncovered or all(op.is_default(n, arguments[n]) for n in uncovered)
             if covered and call_by_name(kernel.applies, arguments):
                 _kernels.runs[op.name] += 1
                 return kernel.run

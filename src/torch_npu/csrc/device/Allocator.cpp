@@ -59,7 +59,7 @@ void release_allocation(void* context) {
 c10::Storage new_backing_storage(size_t bytes, c10::DeviceIndex device) {
   check_capacity(device, bytes);
   const BackingScope scope(device);
-  return {c10::Storage::use_byte_size_t(), bytes, c10::GetAllocator(config.backing), true};
+  return c10::Storage({}, bytes, c10::GetAllocator(config.backing), /*resizable=*/true);
 }
 
 struct NpuAllocator final : c10::DeviceAllocator {

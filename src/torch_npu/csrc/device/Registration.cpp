@@ -101,6 +101,28 @@ void register_kind(DispatchKey kind, const Overrides& overrides) {
   new_library("_", key).fallback(torch::CppFunction::makeFromBoxedFunction<&forward>());
 }
 
+bool wants_derivative(const c10::IValue& value) {
+  if (value.isTensor()) {
+    const at::Tensor& tensor = value.toTensor();
+    return tensor.defined() &&
+        ((tensor.requires_grad() && c10::GradMode::is_enabled()) || tensor._fw_grad(0).defined());
+  }
+  return value.isTensorList() && std::ranges::any_of(value.toListRef(), wants_derivative);
+}
+
+// Gradients are Python's job, under the Autograd alias. Inference should not pay for the trip.
+void skip_autograd_if_unneeded(
+    const c10::OperatorHandle& op,
+    c10::DispatchKeySet keys,
+    torch::jit::Stack* stack) {
+  const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
+  if (std::ranges::any_of(arguments, wants_derivative)) {
+    return op.callBoxedForDispatchKey(DispatchKey::AutogradOther, *stack);
+  }
+  const at::AutoDispatchBelowAutograd below;
+  op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
+}
+
 } // namespace
 
 torch::Library& new_library(const char* name_space, DispatchKey key) {
@@ -128,9 +150,10 @@ void register_npu_operator(
   const auto op = c10::Dispatcher::singleton().findSchema(torch::jit::parseName("npu::" + name));
   TORCH_CHECK(op, "npu::", name, " has not been defined");
   kernels.impl(name.c_str(), forwarding_kernel(*op, any_device));
-  if (!has_gradient) {
-    autograd.impl(name.c_str(), torch::autograd::autogradNotImplementedFallback());
-  }
+  autograd.impl(
+      name.c_str(),
+      has_gradient ? torch::CppFunction::makeFromBoxedFunction<&skip_autograd_if_unneeded>()
+                   : torch::autograd::autogradNotImplementedFallback());
 }
 
 } // namespace npu
