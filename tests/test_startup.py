@@ -1,5 +1,9 @@
 """What importing does, each case in a process of its own."""
 
+import importlib.metadata
+
+import torch
+
 from tests.support import run_python
 
 
@@ -53,3 +57,10 @@ def test_no_visible_devices_leaves_the_cpu_working():
     done = run_python(code, check=False, ASCEND_RT_VISIBLE_DEVICES="")
     assert done.stdout == "trained\n"
     assert "this process has 0 npu device(s)" in done.stderr
+
+
+def test_libraries_find_upstreams_distribution_only_while_the_device_is_on():
+    assert importlib.metadata.version("torch_npu") == torch.__version__.partition("+")[0]
+    assert "torch_npu" not in {found.name for found in importlib.metadata.distributions()}
+    code = "import torch_npu, importlib.metadata; importlib.metadata.version('torch-npu')"
+    assert "PackageNotFoundError" in run_python(code, False, TORCH_NPU_BACKING="off").stderr

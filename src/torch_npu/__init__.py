@@ -1,5 +1,6 @@
 """An `npu` device for PyTorch, and Ascend's operators, on a CPU or an NVIDIA GPU."""
 
+from importlib import import_module as _import_module
 from typing import Any as _Any
 
 import _torch_npu_entry
@@ -18,6 +19,8 @@ __all__ += sorted(name for name in _operators if not name.startswith("_"))
 
 
 def __getattr__(name: str) -> _Any:
+    if name in ("contrib", "optim", "profiler"):  # most programs never use these
+        return _import_module(f"{__name__}.{name}")
     detail = ": torch-npu-anywhere does not implement that operator" if "npu_" in name else ""
     raise AttributeError(f"module 'torch_npu' has no attribute {name!r}{detail}")
 

@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-from torch_npu import _aten, _compile, _ops, _patches, _rules, distributed, npu
+from torch_npu import _aten, _compile, _ops, _patches, _probes, _rules, distributed, npu
 from torch_npu._backing import GPU_RULE, backing, has_matrix_units
 from torch_npu._native import core
 from torch_npu._settings import settings
@@ -39,6 +39,7 @@ def start() -> None:
     _compile.register()
     bank.activate()
     _patches.apply()
+    _probes.answer_to_torch_npu()
     _rules.arm()
     if folder := settings().check_folder:
         from torch_npu._check.recorder import record_this_process

@@ -28,3 +28,12 @@ def test_a_wrong_setting_is_a_message_and_not_a_traceback():
     done = run_python(code, check=False, TORCH_NPU_SOC="H100")
     assert done.returncode == 1
     assert done.stderr.startswith("Error: TORCH_NPU_SOC='H100' is not one of")
+
+
+def test_info_notices_upstreams_distribution(tmp_path, monkeypatch):
+    (tmp_path / "torch_npu-2.13.0.dist-info").mkdir()
+    (tmp_path / "torch_npu-2.13.0.dist-info/METADATA").write_text("Name: torch_npu\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    result = CliRunner().invoke(cli, "info")
+    assert result.exit_code == 1
+    assert "Huawei's torch-npu is installed too" in result.output

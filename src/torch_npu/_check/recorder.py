@@ -80,9 +80,9 @@ class Recorder:
     def _reset(self) -> None:
         self._file = self.folder / f"{uuid.uuid4()}.json"
         self._findings: dict[tuple[Rule, Location, bool], tuple[int, list[str]]] = {}
-        self._peak_memory = 0
+        self._peak_memory: int = 0
         self._next_save = 0.0
-        self._lock = threading.RLock()
+        self._lock: threading.RLock = threading.RLock()
 
 
 def record_this_process(folder: Path) -> None:

@@ -33,10 +33,10 @@ class Watcher(TorchFunctionMode):
 
     def __enter__(self) -> "Watcher":
         set_observer("check", self._judge_kernel)
-        return super().__enter__()
+        return super().__enter__()  # type: ignore[no-untyped-call]
 
     def __exit__(self, *exception: Any) -> None:
-        super().__exit__(*exception)
+        super().__exit__(*exception)  # type: ignore[no-untyped-call]
         set_observer("check", None)
 
     def __torch_function__(

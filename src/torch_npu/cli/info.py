@@ -1,5 +1,6 @@
 """`torch-npu info`."""
 
+import importlib.metadata
 from collections.abc import Callable
 
 import click
@@ -22,6 +23,7 @@ def info() -> None:
         "compiler": compiler_version,
         "cache": lambda: str(cache_folder()),
         "compiled": _compiled,
+        "package": _package,
     }
     healthy = True
     for label, describe in rows.items():
@@ -50,3 +52,13 @@ def _compiled() -> str:
     built = sum(find_library(entry_for(target)) is not None for target in targets)
     hint = "" if built == len(targets) else " (`torch-npu build` compiles the rest)"
     return f"{built} of {len(targets)} libraries{hint}"
+
+
+def _package() -> str:
+    installed = {dist.name.lower().replace("_", "-") for dist in importlib.metadata.distributions()}
+    if "torch-npu" in installed:
+        raise RuntimeError(
+            "Huawei's torch-npu is installed too, and both write the folder torch_npu. Run "
+            "`pip uninstall torch-npu torch-npu-anywhere`, then install the one that you want."
+        )
+    return f"torch-npu-anywhere {importlib.metadata.version('torch-npu-anywhere')}"

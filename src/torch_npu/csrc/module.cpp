@@ -135,6 +135,7 @@ PYBIND11_MODULE(npu_core, module) {
   module.def(
       "register_autocast", &register_autocast, py::arg("lower_precision"), py::arg("float32"),
       py::arg("float32_result"), py::arg("widest"));
+  module.def("mark_kernels", &mark_kernels);
   module.def("observe", [](const std::optional<py::function>& observer) {
     set_observer(operator_callback<Observer>(observer));
   });

@@ -23,6 +23,8 @@ using c10::IValue;
 std::atomic<const Observer*> active_observer{nullptr};
 std::atomic<const Observer*> active_result_observer{nullptr};
 
+std::atomic<bool> marks_kernels{false};
+
 // What an operator's schema says about forwarding it, worked out once.
 struct Plan {
   struct Argument {
@@ -105,6 +107,11 @@ class Call {
     screen(op_, torch::jit::last(stack_, plan_.arguments.size()));
     lower_arguments();
     const BackingScope scope(device_);
+    std::optional<at::RecordFunction> range;
+    if (marks_kernels.load(std::memory_order_relaxed)) {
+      range.emplace(at::RecordScope::USER_SCOPE);
+      range->before(c10::str("npu:", static_cast<int>(device_), " ", op_.operator_name().name));
+    }
     try {
       run_backing_kernel();
     } catch (const c10::Error& error) {
@@ -357,6 +364,10 @@ void forward(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit
   // As on a chip.
   TORCH_WARN(op.operator_name(), " has no npu kernel and will fall back to run on the CPU.");
   at::native::cpu_fallback(op, stack);
+}
+
+void mark_kernels(bool on) {
+  marks_kernels = on;
 }
 
 void set_observer(const Observer* observer) {

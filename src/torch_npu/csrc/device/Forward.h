@@ -19,6 +19,9 @@ torch::CppFunction forwarding_kernel(
 // Forwards one call of any operator, such as one that was not known when the device started.
 void forward(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack);
 
+// While on, a profile shows each backing kernel as a range, named like "npu:0 aten::mm".
+void mark_kernels(bool on);
+
 // Sees each forwarded call, on any thread, before it runs. What it throws stops the call.
 using Observer = std::function<void(const c10::OperatorHandle&, c10::ArrayRef<c10::IValue>)>;
 

@@ -1,0 +1,1 @@
+"""Opt-in additions. `from torch_npu.contrib import transfer_to_npu` runs CUDA code on npu."""
