@@ -123,15 +123,17 @@ def npu_mla_prolog_v3(
     no_scale = token_x.new_empty(0, dtype=torch.float32)
 
     down = _project("dq", x, weight_dq, dequant_scale_w_dq, weight_dq_dtype)
+    # A chip rounds float products, and keeps dequantized ones in float32.
     down = down if element else down.to(dtype)
     c = qc_qr_scale * normalize(down, rmsnorm_gamma_cq, rmsnorm_epsilon_cq)
     c_element = element_in("weight_uq_qr", weight_uq_qr, weight_uq_qr_dtype)
     c, c_scale = _for_weight(c, c_element, dequant_scale_w_uq_qr, smooth_scales_cq, dtype)
     up = Tokens(values_of(c, c_element), c_scale)
     both = _project("uq_qr", up, weight_uq_qr, dequant_scale_w_uq_qr, weight_uq_qr_dtype)
-    both = both.unflatten(1, (heads, plain + cos.shape[1])).to(dtype).float()
-    query = torch.einsum("thd,hdr->thr", both[..., :plain], weight_uk.float()).to(dtype)
-    query_rope = rotate(both[..., plain:], cos[:, None], sin[:, None])
+    both = (both if c_element else both.to(dtype)).unflatten(1, (heads, plain + cos.shape[1]))
+    query_plain = both[..., :plain].to(dtype).float()
+    query = torch.einsum("thd,hdr->thr", query_plain, weight_uk.float()).to(dtype)
+    query_rope = rotate(both[..., plain:], cos[:, None], sin[:, None]).to(dtype)
     query_scale = no_scale
     if element and quant_scale_ckv is not None:
         quant_scale_ckv = quant_scale_ckv.flatten()[:1]
