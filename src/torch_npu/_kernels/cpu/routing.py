@@ -2,10 +2,12 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from torch_npu._kernels.cpu import cpu_kernel, simd, vectorizable
+
+#: The size of the counting sort's table.
+_MOST_EXPERTS = 4096
 
 
 def _rows(sorted_indices: Tensor, tokens: int) -> Tensor:
@@ -16,14 +18,14 @@ def _weights(probs: Tensor | None) -> Tensor | None:
     return None if probs is None else probs.float().contiguous()
 
 
-@cpu_kernel("npu_moe_token_permute", applies=lambda indices: indices.numel() > 0)
+@cpu_kernel(
+    "npu_moe_token_permute",
+    applies=lambda indices: indices.numel() > 0 and int(indices.max()) < _MOST_EXPERTS,
+)
 def permute(tokens: Tensor, indices: Tensor, num_out_tokens: int | None) -> Any:
-    order = indices.flatten().argsort(stable=True)
-    rows = torch.empty_like(order, dtype=torch.int32)
-    rows.scatter_(0, order, torch.arange(len(order), dtype=torch.int32))
-    kept = len(range(len(order))[: num_out_tokens or None])
-    scatter = simd("routing", "scatter_tokens")
-    return scatter(tokens.contiguous(), _rows(rows, len(tokens)), kept), rows
+    rows = simd("routing", "rows_by_expert")(_rows(indices, len(tokens)), _MOST_EXPERTS)
+    kept = len(range(rows.numel())[: num_out_tokens or None])
+    return simd("routing", "scatter_tokens")(tokens.contiguous(), rows, kept), rows.flatten()
 
 
 @cpu_kernel(

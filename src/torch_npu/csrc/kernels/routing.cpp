@@ -2,6 +2,7 @@
 // not negative. `rows[token * k + j]` is the row of a token's j-th choice; a choice whose row lies
 // past the end was dropped.
 #include <cstring>
+#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -9,6 +10,20 @@
 
 namespace npu::simd {
 namespace {
+
+// The row of each choice, when they are sorted by expert: a counting sort.
+Tensor rows_by_expert(const Tensor& experts, int64_t expert_count) {
+  Tensor rows = experts.new_empty(experts.sizes());
+  const int32_t* expert_of = experts.const_data_ptr<int32_t>();
+  const int32_t* end = expert_of + experts.numel();
+  std::vector<int32_t> next_row(expert_count);
+  std::for_each(expert_of, end, [&](int32_t expert) { ++next_row[expert]; });
+  std::exclusive_scan(next_row.begin(), next_row.end(), next_row.begin(), 0);
+  std::transform(expert_of, end, rows.mutable_data_ptr<int32_t>(), [&](int32_t expert) {
+    return next_row[expert]++;
+  });
+  return rows;
+}
 
 // Reading each token once and writing its k rows beats gathering, which reads it k times.
 Tensor scatter_tokens(const Tensor& tokens, const Tensor& rows, int64_t row_count) {
@@ -25,6 +40,13 @@ Tensor scatter_tokens(const Tensor& tokens, const Tensor& rows, int64_t row_coun
     }
   });
   return output;
+}
+
+template <typename T>
+void prefetch_pack(const T* data) {
+  for (size_t byte = 0; byte < Pack::kSize * sizeof(T); byte += 64) {
+    __builtin_prefetch(reinterpret_cast<const char*>(data) + byte, /*write=*/0, /*locality=*/2);
+  }
 }
 
 float weight_of(const float* weights, int64_t slot) {
@@ -46,10 +68,14 @@ Tensor combine_rows(
   dispatch(values, [&]<typename T>() {
     const T* x = values.const_data_ptr<T>();
     T* y = output.mutable_data_ptr<T>();
-    parallel_segments(rows.size(0), width, [=](int64_t token, int64_t begin, int64_t end) {
+    const int64_t tokens = rows.size(0);
+    parallel_segments(tokens, width, [=](int64_t token, int64_t begin, int64_t end) {
+      // The next token's rows can be anywhere, so the hardware cannot see them coming.
+      const int64_t ahead = token + 1 < tokens ? k : 0;
       for_packs(begin, end, [=](int64_t i, auto count) {
         Pack total;
         for (int64_t slot = token * k; slot < (token + 1) * k; ++slot) {
+          prefetch_pack(x + row_of[slot + ahead] * width + i);
           if (row_of[slot] < row_count) {
             total = fmadd(load(x + row_of[slot] * width + i, count), weight_of(w, slot), total);
           }
@@ -130,6 +156,7 @@ std::tuple<Tensor, Tensor> combine_rows_backward(
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(npu_cpu, library) {
+  library.def("rows_by_expert", &rows_by_expert);
   library.def("scatter_tokens", &scatter_tokens);
   library.def("combine_rows", &combine_rows);
   library.def("combine_rows_backward", &combine_rows_backward);
