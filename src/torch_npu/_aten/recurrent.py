@@ -87,11 +87,12 @@ def _cpu_gru(
     input: Tensor, states: list[Tensor], weights: list[Tensor], reverse: bool
 ) -> Sequence[Tensor]:
     """oneDNN has no kernel for it, but the inputs of all steps can share one matrix product."""
-    input_weight, hidden_weight, input_bias, hidden_bias, *_ = (*weights, None, None)
+    input_weight, hidden_weight, *biases = weights
+    input_bias, hidden_bias = biases or (None, None)
     order = slice(None, None, -1 if reverse else 1)
     (hidden,), outputs = states, []
-    for gates in F.linear(input, input_weight, input_bias).unbind()[order]:  # type: ignore[arg-type]
-        hidden_gates = F.linear(hidden, hidden_weight, hidden_bias)  # type: ignore[arg-type]
+    for gates in F.linear(input, input_weight, input_bias).unbind()[order]:
+        hidden_gates = F.linear(hidden, hidden_weight, hidden_bias)
         hidden, _ = torch.ops.aten._thnn_fused_gru_cell.default(gates, hidden_gates, hidden)
         outputs.append(hidden)
     return torch.stack(outputs[order]), hidden
@@ -116,18 +117,18 @@ def _choose(kind: str, input: Tensor, states: list[Tensor], params: list[Tensor]
 
 def _network(kind: str, overload: str, input: Tensor, *arguments: Any) -> Any:
     packed = overload == "data"
-    batch_sizes, *rest = arguments if packed else (None, *arguments)
-    hx, params, _, layers, dropout, train, bidirectional, batch_first, *_ = (*rest, False)
+    sizes: list[int] = arguments[0].tolist() if packed else []
+    rest: tuple[Any, ...] = (*arguments[1:], False) if packed else arguments
+    hx, params, _, layers, dropout, train, bidirectional, batch_first = rest
     states = list(hx) if kind == "lstm" else [hx]
     directions = 2 if bidirectional else 1
-    batch = int(batch_sizes[0]) if packed else input.size(0 if batch_first else 1)
+    batch = sizes[0] if packed else input.size(0 if batch_first else 1)
     kernel = _choose(kind, input, states, params)
     if kernel is None or any(x.shape[:2] != (layers * directions, batch) for x in states):
         return run_default(getattr(getattr(torch.ops.aten, kind), overload), input, *arguments)
 
     count = len(params) // (layers * directions)
     weights = [params[start : start + count] for start in range(0, len(params), count)]
-    sizes = batch_sizes.tolist() if packed else []
     output, finals = input.transpose(0, 1) if batch_first else input, []
     for first in range(0, len(weights), directions):
         part = slice(first, first + directions)

@@ -18,7 +18,7 @@ Compare = Callable[[Any, Any], Iterator[str]]
 
 def differences(x: Any, y: Any, compare_numeric: Compare) -> Iterator[str]:
     """Walk two values of the same structure."""
-    x, y = (v.tolist() if isinstance(v, _STORAGES) else v for v in (x, y))
+    x, y = (list(v) if isinstance(v, _STORAGES) else v for v in (x, y))
     if isinstance(x, _NUMERIC) or isinstance(y, _NUMERIC):
         if all(isinstance(v, (*_NUMERIC, list, tuple)) for v in (x, y)):
             yield from compare_numeric(x, y)

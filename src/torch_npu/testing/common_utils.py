@@ -62,6 +62,7 @@ def create_dtype_tensor(
     device: str | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The same random values on the CPU and on an npu. Only floats take `npu_format`."""
+    values: Any
     if dtype.is_floating_point:
         values = np.random.uniform(min_value, max_value, shape)
     else:
