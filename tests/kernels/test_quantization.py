@@ -43,6 +43,7 @@ def on_the_kernel(vnni, *args, **kwargs):
     return result.cpu()
 
 
+scale_dtypes = st.sampled_from([torch.float32, torch.bfloat16])  # a chip refuses float16
 sizes = st.integers(1, 70) | st.sampled_from([128, 257, 600])
 
 
@@ -80,7 +81,7 @@ def test_largest_sums_do_not_saturate(vnni, transposed, a, b):
 
 
 @has_product_kernel
-@given(st.data(), st.integers(1, 7), widths, dtypes, dtypes, st.booleans())
+@given(st.data(), st.integers(1, 7), widths, dtypes, scale_dtypes, st.booleans())
 def test_product_scales(data, m, n, dtype, scale_dtype, packed):
     x, w = (data.draw(tensors(shape, torch.int8, std=9)) for shape in [(2, m, 5), (5, n)])
     scale, bias = (data.draw(tensors((n,), scale_dtype)) for _ in range(2))
