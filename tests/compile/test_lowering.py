@@ -79,6 +79,23 @@ def test_a_large_input_keeps_the_simd_kernel(backend):
     assert "npu_bridge" in backend.operators
 
 
+@cpu_backing_only
+@pytest.mark.parametrize(("width", "fused"), [(8, False), (2**17, True)])
+def test_a_large_group_norm_and_silu_become_our_kernel(backend, width, fused):
+    def block(x, weight, bias):
+        return F.silu(F.group_norm(x, 2, weight, bias))
+
+    inputs = leaf(1, 4, width), leaf(4), leaf(4)
+    compiled = torch.compile(block, backend=backend, fullgraph=True)
+    torch.testing.assert_close(
+        results_and_gradients(compiled, *inputs),
+        results_and_gradients(block, *inputs),
+        rtol=1e-3,
+        atol=1e-4,
+    )
+    assert ("npu_group_norm_swish" in backend.operators) == fused
+
+
 def test_an_operator_that_works_in_place_reaches_its_input(backend):
     x = torch.randn(4, dtype=torch.float32).npu()
     expected = F.silu(x)
@@ -101,6 +118,7 @@ def test_a_collective_runs_on_hccl(backend):
     finally:
         torch.distributed.destroy_process_group()
     assert result.tolist() == [3, 3] and "npu_bridge._c10d_functional" in backend.operators
+    assert "wait_tensor" not in backend.operators
 
 
 def test_ahead_of_time_compilation_is_refused():

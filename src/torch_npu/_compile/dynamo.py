@@ -11,14 +11,14 @@ from torch_npu._compile.patches import fold_with_guard, trace_is_npu
 
 
 class NpuInterface(DeviceInterface):
-    device = npu.device  # type: ignore[assignment]
-    Event = npu.Event  # type: ignore[assignment]
-    Stream = npu.Stream  # type: ignore[assignment]
+    device = npu.device
+    Event = npu.Event
+    Stream = npu.Stream
 
     class Worker(DeviceInterface.Worker):
         set_device = staticmethod(npu.set_device)
         current_device = staticmethod(npu.current_device)
-        get_device_properties = staticmethod(npu.get_device_properties)
+        get_device_properties: Any = staticmethod(npu.get_device_properties)
 
     current_device = staticmethod(npu.current_device)
     set_device = staticmethod(npu.set_device)
@@ -53,15 +53,15 @@ def _register() -> None:
         npu.get_device_properties,
     ):
         torch._dynamo.assume_constant_result(query)
-    for query in (npu.current_device, npu.is_jit_compile_false):
-        fold_with_guard(query)
+    fold_with_guard(npu.current_device)
+    fold_with_guard(npu.is_jit_compile_false)
     trace_is_npu()
     torch._dynamo.substitute_in_graph(npu.current_stream)(_current_stream)
     torch._dynamo.register_backend(_inductor_backend("default"), name="npu")
     torch._dynamo.register_backend(_inductor_backend("reduce-overhead"), name="npugraphs")
 
 
-def _current_stream(device: Any = None) -> torch.Stream:
+def _current_stream(device: Any = None) -> Any:
     # Dynamo's own handler takes no None.
     current = torch.accelerator.current_stream
     return current() if device is None else current(device)

@@ -12,7 +12,11 @@ from torch._inductor.virtualized import V
 from torch._prims.rng_prims import run_and_save_rng_state
 from torch.fx import GraphModule
 
-from torch_npu._compile.inlining import composite_decompositions, reference_decompositions
+from torch_npu._compile.inlining import (
+    composite_decompositions,
+    fuse_for_kernels,
+    reference_decompositions,
+)
 from torch_npu._compile.lowering import lower_graph, npu_index, to_backing
 from torch_npu._native import core
 
@@ -28,6 +32,8 @@ def compile_npu_graph(
     """Inductor's `compile_fx`, with the forward and backward graphs moved to the backing device."""
     if V.aot_compilation:
         raise NotImplementedError("AOTInductor cannot compile for npu. Use torch.compile.")
+    if isinstance(arguments["model_"], GraphModule):
+        fuse_for_kernels(arguments["model_"])
     if decompositions is None:
         decompositions = select_decomp_table()
     # That cache would load Inductor's code without `_OnBacking`. Inductor's own cache still works.

@@ -12,6 +12,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torch_npu._backing import backing
 from torch_npu._compile.lowering import overridden_operators
+from torch_npu._fusion.models import fuse_model
+from torch_npu._fusion.patterns import GROUP_NORM_SWISH
 from torch_npu._kernels import find_kernel
 from torch_npu._ops import OPERATORS
 from torch_npu._ops.declaration import Operator
@@ -53,6 +55,17 @@ def composite_decompositions() -> dict[Any, Callable[..., Any]]:
     return {op: op.decompose for op in ops}
 
 
+def fuse_for_kernels(module: torch.fx.GraphModule) -> None:
+    """The reverse, for the one pattern whose kernel measured faster than Inductor's code for it."""
+    op, applies = OPERATORS["npu_group_norm_swish"], GROUP_NORM_SWISH.applies
+    assert applies is not None
+
+    def pays(x: torch.Tensor, *others: Any) -> bool:
+        return _kernel_is_faster(op, [x]) and applies(x, *others)
+
+    fuse_model(module, [GROUP_NORM_SWISH._replace(applies=pays)])
+
+
 def _kernel_is_faster(op: Operator, inputs: list[torch.Tensor]) -> bool:
     if backing().type != "cpu" or find_kernel(op.name, "cpu") is None:
         return False
@@ -67,7 +80,7 @@ def _decompose(op: Operator, /, *args: Any, **kwargs: Any) -> Any:
     if _kernel_is_faster(op, inputs):
         return NotImplemented
     try:
-        with disable_proxy_modes_tracing(), _OnlyFusable():
+        with disable_proxy_modes_tracing(), _OnlyFusable():  # type: ignore[no-untyped-call]
             op(*args, **kwargs)
     except _NotFusable:
         return NotImplemented

@@ -68,7 +68,11 @@ def lower_graph(root: GraphModule) -> None:
         if not isinstance(module, GraphModule):
             continue
         for node in module.graph.nodes:
-            _bridge_if_needed(node)
+            if str(node.target) == "_c10d_functional.wait_tensor.default":
+                node.replace_all_uses_with(node.args[0])  # the collective's bridge has waited
+                module.graph.erase_node(node)
+            else:
+                _bridge_if_needed(node)
         for node in module.graph.nodes:
             node.args = map_aggregate(node.args, _one_to_backing)
             node.kwargs = map_aggregate(node.kwargs, _one_to_backing)

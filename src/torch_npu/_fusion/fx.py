@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -29,7 +30,7 @@ class FxGraph(Graph):
         name, args, kwargs = _torch_name(value), value.args, dict(value.kwargs)
         if name == "float":
             return Call(value, "to", [*args, torch.float32], kwargs)
-        if name == "getitem" and (last := _slice_of_last_dim(args[1])):
+        if name == "getitem" and len(args) == 2 and (last := _slice_of_last_dim(args[1])):
             return Call(value, "slice", [args[0], -1, last.start, last.stop, last.step or 1], {})
         if name == "silu_":
             kwargs["inplace"] = True
@@ -72,7 +73,9 @@ class FxGraph(Graph):
         return not name or name.endswith("_") or node.target in _AUGMENTED or bool(by_argument)
 
     def replace(self, pattern: Pattern, found: Found, result: Value, nodes: Sequence[Node]) -> bool:
-        examples = [self.example(v) if isinstance(v, fx.Node) else v for v in found.inputs]
+        examples: list[Any] = [
+            self.example(v) if isinstance(v, fx.Node) else v for v in found.inputs
+        ]
         if pattern.applies:
             produced = self.example(result)
             if produced is None or any(example is None for example in examples):
@@ -86,7 +89,7 @@ class FxGraph(Graph):
             inputs = (fx.Proxy(v, tracer) if isinstance(v, fx.Node) else v for v in found.inputs)
             fused = pattern.fused(*inputs)
         _record_examples(self.span([before], result)[1:-1], like=result)
-        first, second = fused if found.also else (fused, None)
+        first, second = fused if found.also else (fused, fused)
         for node in nodes[:-1]:
             for assertion in [user for user in node.users if user.target is _CAST_ASSERTION]:
                 self.graph.erase_node(assertion)

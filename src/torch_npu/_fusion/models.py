@@ -30,8 +30,10 @@ def fuse_model(model: Any, patterns: Sequence[Pattern]) -> Counter[str]:
 def _fuse_fx(root: torch.fx.GraphModule, patterns: Sequence[Pattern]) -> Counter[str]:
     fused: Counter[str] = Counter()
     for module in root.modules():
-        if isinstance(module, torch.fx.GraphModule):
-            fused += fuse(FxGraph(module.graph), patterns)
+        if not isinstance(module, torch.fx.GraphModule):
+            continue
+        if counts := fuse(FxGraph(module.graph), patterns):
+            fused += counts
             module.recompile()
     return fused
 
@@ -44,7 +46,7 @@ def _fuse_script(
     for function, _ in functions:
         # A pattern may span submodules, and branches such as the one on silu's `inplace`.
         torch._C._jit_pass_inline(function.graph)
-        torch._C._jit_pass_constant_propagation_immutable_types(function.graph)
+        torch._C._jit_pass_constant_propagation_immutable_types(function.graph)  # type: ignore[attr-defined]
     counts = []
     for function, owner in functions:
         counts.append(fuse(ScriptGraph(function.graph, owner), patterns))

@@ -254,9 +254,13 @@ def _rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 #: Changes results by up to 0.021.
 FAST_GELU = Pattern("fast_gelu", _find_gelu, None, _fast_gelu)
 
+GROUP_NORM_SWISH = Pattern(
+    "group_norm_swish", _find_group_norm_silu, _group_norm_silu_applies, _group_norm_silu
+)
+
 #: They change only rounding. Where two end at the same node, the earlier is used.
 EXACT = (
-    Pattern("group_norm_swish", _find_group_norm_silu, _group_norm_silu_applies, _group_norm_silu),
+    GROUP_NORM_SWISH,
     Pattern("add_rms_norm", _find_add_rms_norm, _add_rms_norm_applies, _add_rms_norm),
     Pattern("rms_norm", _find_rms_norm, _rms_norm_applies, _rms_norm),
     Pattern("swiglu", _find_swiglu, _swiglu_applies, _swiglu),

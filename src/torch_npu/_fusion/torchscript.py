@@ -20,6 +20,7 @@ _CONVERSIONS = ("aten::Int", "prim::NumToTensor")
 _LAST_IN_A_PATTERN = {
     f"aten::{name}" for name in ("add", "gelu", "mul", "rms_norm", "silu", "silu_")
 }
+_CompiledModule: Any = torch._C.ScriptModule
 _OPAQUE = ("prim::CallMethod", "prim::CallFunction", "prim::PythonOp", "prim::fork")
 #: The dtypes that patterns care about, by the integer that stands for each.
 _DTYPES = {5: torch.float16, 6: torch.float32, 15: torch.bfloat16}
@@ -97,7 +98,7 @@ class ScriptGraph(Graph):
         node = value.node()
         if node.kind() == "prim::GetAttr":
             owner = self._attribute(node.input())
-            return owner.getattr(node.s("name")) if isinstance(owner, torch.ScriptModule) else None
+            return owner.getattr(node.s("name")) if type(owner) is _CompiledModule else None
         return self.module if value.unique() == next(self.graph.inputs(), value).unique() else None
 
     def is_tensor(self, value: Value) -> bool:

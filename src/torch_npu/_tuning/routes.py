@@ -123,7 +123,7 @@ def _onednn(op: Any, arguments: dict[str, Any]) -> Any:
     """PyTorch never picks it for a small input."""
     x, weight = arguments["input"].contiguous(), arguments["weight"].contiguous()
     geometry = _pairs(arguments, "padding", "stride", "dilation")
-    return torch.mkldnn_convolution(x, weight, arguments["bias"], *geometry, arguments["groups"])
+    return aten.mkldnn_convolution(x, weight, arguments["bias"], *geometry, arguments["groups"])
 
 
 def _pairs(arguments: dict[str, Any], *names: str) -> list[Any]:
