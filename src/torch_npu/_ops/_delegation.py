@@ -1,11 +1,13 @@
 """Operators that are written in terms of another operator."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_npu._ops.declaration import Arguments, Operator
+from torch_npu._ops.declaration import Arguments, Operator, parameters_of
 
 _library = torch.library.Library("npu", "IMPL")
 
@@ -13,6 +15,20 @@ _library = torch.library.Library("npu", "IMPL")
 def delegate(op: Operator, like: Tensor, arguments: Arguments) -> Any:
     """Call `op` from a reference: as one traceable step on npu, and as its reference elsewhere."""
     return op.overload(**arguments) if like.device.type == "npu" else op(**arguments)
+
+
+def with_parameters_of(op: Operator) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a function of keywords into a reference that names the same arguments as `op`'s."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        def reference(*args: Any, **kwargs: Any) -> Any:
+            return function(**dict(zip(parameters_of(op.reference), args, strict=False)), **kwargs)
+
+        # The name and docstring come from `function`, and the signature from `__wrapped__`.
+        named = functools.update_wrapper(reference, function)
+        return functools.update_wrapper(named, op.reference, assigned=())
+
+    return decorate
 
 
 def transparent(op: Operator) -> Operator:

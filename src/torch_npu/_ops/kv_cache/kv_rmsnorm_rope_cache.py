@@ -1,13 +1,12 @@
 """Normalizing, rotating and caching the keys of multi-head latent attention."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_npu._ops._delegation import delegate, transparent
+from torch_npu._ops._delegation import delegate, transparent, with_parameters_of
 from torch_npu._ops.checks import (
     check_broadcasts,
     check_choice,
@@ -92,7 +91,7 @@ def npu_kv_rmsnorm_rope_cache_v2(
     hints=["is_output_kv"],
     on_npu=True,
 )
-@functools.wraps(npu_kv_rmsnorm_rope_cache_v2.reference, assigned=())
+@with_parameters_of(npu_kv_rmsnorm_rope_cache_v2)
 def npu_kv_rmsnorm_rope_cache(**arguments: Any) -> tuple[Tensor, ...]:
     """`npu_kv_rmsnorm_rope_cache_v2`, returning both caches before the key and the latent."""
     results = delegate(npu_kv_rmsnorm_rope_cache_v2, arguments["kv"], arguments)

@@ -1,6 +1,5 @@
 """Everything between a layer's input and multi-head latent attention, in its three versions."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops._delegation import delegate, transparent
+from torch_npu._ops._delegation import delegate, transparent, with_parameters_of
 from torch_npu._ops.checks import (
     FLOATS,
     check_choice,
@@ -220,7 +219,7 @@ def _slots(
     evidence="upstream test",
     hints=_V3_MODES,
 )
-@functools.wraps(npu_mla_prolog_v3.reference, assigned=())
+@with_parameters_of(npu_mla_prolog_v3)
 def npu_mla_prolog_v3_functional(**arguments: Any) -> tuple[Tensor, ...]:
     """`npu_mla_prolog_v3` on copies of the caches, which are its last two results."""
     caches = {name: arguments[name].clone() for name in ("kv_cache", "kr_cache")}
@@ -277,7 +276,7 @@ def npu_mla_prolog_v2(
     evidence="upstream test",
     on_npu=True,
 )
-@functools.wraps(npu_mla_prolog_v2.reference, assigned=())
+@with_parameters_of(npu_mla_prolog_v2)
 def npu_mla_prolog(**arguments: Any) -> tuple[Tensor, ...]:
     """`npu_mla_prolog_v2` for float tokens, without its last result."""
     check_float(token_x=arguments["token_x"])

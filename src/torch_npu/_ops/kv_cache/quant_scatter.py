@@ -1,12 +1,12 @@
 """Quantizing new tokens into a cache that has a row for each sequence."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._delegation import with_parameters_of
 from torch_npu._ops.checks import (
     INDICES,
     check_dim,
@@ -61,7 +61,7 @@ def npu_quant_scatter_(
 
 
 @operator(f"npu_quant_scatter(Tensor self, {_ARGUMENTS}) -> Tensor", evidence="upstream test")
-@functools.wraps(npu_quant_scatter_.reference, assigned=())
+@with_parameters_of(npu_quant_scatter_)
 def npu_quant_scatter(self: Tensor, **arguments: Any) -> Tensor:
     """`npu_quant_scatter_` on a copy of `self`."""
     return npu_quant_scatter_.reference(self.clone(), **arguments)
