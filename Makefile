@@ -4,7 +4,7 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test lint benchmarks on-chip
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -21,6 +21,11 @@ lint: $(VENV)/.tools
 
 benchmarks: $(VENV)/.tools
 	$(BIN)/python -m benchmarks
+
+# For a machine with Huawei's torch_npu: the tests that import nothing private of ours.
+on-chip:
+	$(PYTHON) -m pytest -q tests/rules/test_on_this_chip.py \
+	  $$(grep -L -E 'torch_npu\._|torch_npu import _|configure' tests/ops/test_*.py)
 
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -113,6 +113,7 @@ def test_manuals_give_unverified_findings_with_counts_and_inputs(findings):
         for size in range(1, 10):
             torch.ones(size, 2, dtype=torch.int64).npu().matmul(torch.ones(2).long().npu())
         torch_npu.npu_swiglu(torch.ones(2, dtype=torch.float64).npu())
+        assert torch.ones(1).long().npu().view(1).item() == torch.ones(1).long().npu().numel()
 
     matmul, swiglu = findings(program)
     assert (matmul.kind, matmul.count) == ("unverified", 9)

@@ -23,7 +23,7 @@ _TRY_IT = "Try it on the chip."
 
 
 def judge_for(func: Any) -> Judge | None:
-    """What to do before each call of `func`: nothing, for most."""
+    """What to do after each call of `func`: nothing, for most."""
     name = getattr(getattr(func, "overloadpacket", func), "_qualified_op_name", "")
     if name.startswith("npu::"):
         declared = [op for op in OPERATORS.values() if op.base_name == name.removeprefix("npu::")]

@@ -12,7 +12,6 @@ from torch_npu._formats import Format, format_of
 Arguments = dict[str, Any]
 ShapeRule = Callable[[Arguments], Iterator[Rule]]
 
-#: These see arguments that nothing has validated yet.
 SHAPE_RULES: dict[str, ShapeRule] = {}
 
 

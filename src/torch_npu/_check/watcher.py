@@ -28,6 +28,7 @@ class Watcher(TorchFunctionMode):
         super().__init__()
         self.forward_lines, self.on_call = forward_lines, on_call
         self.function: Any = None
+        self.computed = False
         self.saturates = settings().chip.family in rules.SATURATION.families
         self.judge_for = functools.lru_cache(4096)(manuals.judge_for)
 
@@ -47,19 +48,21 @@ class Watcher(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if judge := self.judge_for(func):
-            judge(args, kwargs)
-        self.function = func
+        self.function, self.computed = func, False
         first_node = _next_node()
         result = func(*args, **kwargs)
         if _next_node() != first_node:
             self.forward_lines.note(first_node, _next_node())
+        # The manuals list dtypes even for `dim()` and `view()`, which ask nothing of a chip.
+        if self.computed and (judge := self.judge_for(func)):
+            judge(args, kwargs)
         if self.saturates and _overflowed(func, [*args, *kwargs.values()], result):
             report(rules.SATURATION, args)
         self.on_call()
         return result
 
     def _judge_kernel(self, schema: torch.FunctionSchema, arguments: list[Any]) -> None:
+        self.computed |= schema.name != "aten::_local_scalar_dense"
         if not _falls_back(schema.name, schema.overload_name):
             return
         # With a kernel for the whole function, the chip never runs the parts that we do.

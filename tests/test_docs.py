@@ -1,0 +1,35 @@
+"""The manual's samples run, its links lead somewhere, and its generated page is current."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from tests.support import run_python
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def samples_in(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if samples_in(p)], ids=lambda page: page.name)
+def test_samples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for index, sample in enumerate(samples_in(page)):
+        Path(f"sample{index}.py").write_text(sample)
+        run_python(f"import runpy; runpy.run_path('sample{index}.py', run_name='__main__')")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_operator_table_is_current():
+    page = runpy.run_path(str(ROOT / "tools/operator_table.py"))["page"]()
+    assert (ROOT / "docs/operators.md").read_text() == page + "\n"

@@ -1,0 +1,84 @@
+"""Prints docs/operators.md, from the declarations and the list of upstream's operators."""
+
+import csv
+import inspect
+import itertools
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import torch_npu
+from torch_npu._kernels import find_kernel
+from torch_npu._ops import OPERATORS
+from torch_npu._ops.declaration import Operator
+
+HEADER = """\
+# Operators
+
+`python tools/operator_table.py > docs/operators.md` writes this page. It lists every operator in
+upstream's `npu` library. Of the {for_users} that are public, have a manual page or are called by
+other projects, **{present} are here**. The others that are here are mostly their gradients.
+`help(torch_npu.<name>)` gives each formula.
+
+- **Status.** An absent operator is not an attribute of `torch_npu`, so `hasattr` tells the truth.
+  *Internal* marks those that upstream does not offer to users.
+- **Unsupported options** raise `NotImplementedError`. "Some values" means that the operator, or a
+  close relative, implements an argument in part.
+- **Tuned** names the backings with a kernel of their own. Otherwise plain PyTorch runs.
+- **Evidence** is the best source for the behaviour: an upstream test, the manual, or inference from
+  upstream's source. Nothing has been compared with a chip.
+"""
+COLUMNS = "| Operator | Status | Unsupported options | Tuned | Evidence |\n|---|---|---|---|---|"
+
+
+def tuned_on(op: Operator, source: str) -> list[str]:
+    shares_attention = ".attention." in op.reference.__module__ and re.search(r"\battend", source)
+    names = [op.name, *(["attention"] if shares_attention else [])]
+    return [b for b in ("cpu", "cuda") if any(find_kernel(name, b) for name in names)]
+
+
+def row(name: str, overloads: list[Operator], for_users: bool = True) -> str:
+    note = "" if for_users else ", internal"
+    if not overloads:
+        status = "yes, as a Python function" if hasattr(torch_npu, name) else "absent"
+        return f"| `{name}` | {status}{note} | | | |"
+    source = Path(inspect.getfile(overloads[0].reference)).read_text(encoding="utf-8")
+    options = list(dict.fromkeys(f"`{a}`" for op in overloads for a in op.unimplemented))
+    options += ["some values"] * ("not_implemented(" in source)
+    tuned = dict.fromkeys(backing for op in overloads for backing in tuned_on(op, source))
+    status = "with gradient" if any(op.differentiable for op in overloads) else "yes"
+    cells = (
+        f"`{name}`",
+        status + note,
+        ", ".join(options),
+        ", ".join(tuned),
+        overloads[0].evidence,
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def page() -> str:
+    with Path(__file__).with_name("upstream_operators.tsv").open(newline="") as file:
+        upstream = sorted(csv.DictReader(file, delimiter="\t"), key=lambda entry: entry["family"])
+    ours = defaultdict(list)
+    for op in OPERATORS.values():
+        ours[op.base_name].append(op)
+
+    wanted = [entry["operator"] for entry in upstream if entry["for_users"] == "yes"]
+    lines = [
+        HEADER.format(
+            for_users=len(wanted), present=sum(hasattr(torch_npu, name) for name in wanted)
+        )
+    ]
+    for family, entries in itertools.groupby(upstream, lambda entry: entry["family"]):
+        lines += [f"## {family.replace('_', ' ').capitalize()}\n", COLUMNS]
+        for entry in entries:
+            name = entry["operator"]
+            lines.append(row(name, ours.pop(name, []), entry["for_users"] == "yes"))
+        lines.append("")
+    lines += ["## ATB's serving operators, and this project's own helpers\n", COLUMNS]
+    return "\n".join([*lines, *(row(name, ours[name]) for name in sorted(ours))])
+
+
+if __name__ == "__main__":
+    print(page())
