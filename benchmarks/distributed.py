@@ -49,12 +49,12 @@ def ddp_step(device: str) -> Step:
     return step
 
 
-#: How to prepare each row, and how many calls make one timing.
+#: How to prepare each row, how many timings it gets, and how many calls make one.
 ROWS = {
-    "all-reduce of 64 MB": (all_reduce(2**24), 1),
-    "all-reduce of 4 bytes": (all_reduce(1), 10),
-    "reduce-scatter of 64 MB": (reduce_scatter, 1),
-    "DDP step of a small Llama": (ddp_step, 1),
+    "all-reduce of 64 MB": (all_reduce(2**24), 100, 1),
+    "all-reduce of 4 bytes": (all_reduce(1), 30, 10),
+    "reduce-scatter of 64 MB": (reduce_scatter, 15, 1),
+    "DDP step of a small Llama": (ddp_step, 60, 1),
 }
 
 
@@ -64,10 +64,10 @@ def run_rank(rank: int, store: str, only: str) -> None:
     warnings.filterwarnings("ignore", ".*reduce_scatter_tensor")  # its new name needs torch 2.13
     dist.init_process_group("cpu:gloo,npu:hccl", f"file://{store}", world_size=RANKS, rank=rank)
     torch.npu.set_device(rank % torch.npu.device_count())
-    for name, (prepare, repeats) in ROWS.items():
+    for name, (prepare, rounds, repeats) in ROWS.items():
         if only in name:
             variants = {device: prepare(device) for device in ("cpu", "npu")}
-            gloo, hccl = medians(variants, rounds=40, repeats=repeats).values()
+            gloo, hccl = medians(variants, rounds, repeats).values()
             if rank == 0:
                 print_row(name, f"{gloo * 1e3:.2f}", f"{hccl * 1e3:.2f}", f"{hccl / gloo:.2f}")
     dist.destroy_process_group()

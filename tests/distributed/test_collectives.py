@@ -53,6 +53,14 @@ def test_reductions(rank, size):
 
 
 @on_every_rank
+def test_a_large_all_reduce(rank, size):
+    ramp = torch.arange(2**20 + 1).npu()
+    total = ramp * (rank + 1)
+    dist.all_reduce(total)
+    same(total, ramp * sum(range(size + 1)))
+
+
+@on_every_rank
 def test_average_and_premultiplied_sum(rank, size):
     inputs = [data(peer, size, 5) for peer in range(size)]
     half = torch_npu.distributed._make_hccl_premul_sum(0.5)

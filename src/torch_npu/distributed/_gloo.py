@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from torch_npu.distributed._agreement import Envelope, Intent, check_collective, check_message
-from torch_npu.distributed._engine import Algorithm, Engine, Message, as_bytes, staged
+from torch_npu.distributed._engine import Algorithm, Engine, Message, as_bytes, options_of, staged
 from torch_npu.distributed._lanes import ThreadLane, Together, Transfer
 from torch_npu.distributed._reduction import fold
 
@@ -22,6 +22,7 @@ _GRACE_SECONDS = 10.0
 _HEADER_TAG, _PAYLOAD_TAG = 0, 1
 # A round trip costs far more than this many bytes, so smaller tensors ride on the agreement's.
 _RIDER_BYTES = 1024
+_HALVING_BYTES = 4 * 2**20
 
 
 class GlooEngine(Engine):
@@ -73,6 +74,13 @@ class GlooEngine(Engine):
         parts = whole.new_empty(self.size, len(output))
         self.all_to_all(parts.view(-1), whole, [len(output)] * self.size, sizes)
         fold(parts, op, output)
+
+    def all_reduce(self, flat: Tensor, op: Any) -> None:
+        # Gloo has two workers, and one alone leaves the sockets idle while it adds.
+        halves = flat.chunk(2) if flat.nbytes >= _HALVING_BYTES else [flat]
+        options = options_of(dist.AllreduceOptions, reduceOp=op)
+        for work in [self.backend.allreduce([half], options) for half in halves]:
+            work.wait()
 
     def reduce(self, flat: Tensor, op: Any, root: int) -> None:
         # Gloo leaves partial sums in the tensors of the other ranks.
