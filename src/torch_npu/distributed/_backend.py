@@ -53,7 +53,7 @@ class ProcessGroupHCCL(hccl().Backend):  # type: ignore[misc]
         options = Options() if isinstance(timeout, timedelta) else timeout
         if options is not timeout:
             options._timeout = timeout
-        self.options = options
+        self._options = options
         engine = _start_engine(store, rank, size, options._timeout)
         name = options.hccl_config.get("group_name") or "group_name_" + (
             options.group_id or f"unnamed_{next(_unnamed_groups)}"
@@ -62,6 +62,10 @@ class ProcessGroupHCCL(hccl().Backend):  # type: ignore[misc]
         super().__init__(rank, size, self._group)
         # This also keeps the Python object alive, while c10d holds only the C++ one.
         GROUPS[name] = self
+
+    @property
+    def options(self) -> Any:
+        return self._options
 
     def get_hccl_comm_name(self, rankid: int, init_comm: bool = True) -> str:
         """The name by which fused operators, such as npu_mm_all_reduce_base, take this group."""
