@@ -135,15 +135,14 @@ class SupportedDevices:
 
 
 class SkipIfNotGteCANNVersion:
-    """Skips a test method or class that needs a newer CANN than the one reported."""
+    """Skips nothing: there is no CANN here, and the operators follow upstream's newest manuals."""
 
     def __init__(self, base_version: str, module: str = "CANN") -> None:
         self.base_version = base_version
         self.module = module
 
     def __call__(self, test: Test) -> Test:
-        new_enough = torch_npu.npu.utils._is_gte_cann_version(self.base_version, self.module)
-        return _run_only_if(new_enough, f"needs {self.module} {self.base_version} or later", test)
+        return test
 
 
 class SkipIfNoLapack:
