@@ -11,7 +11,9 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_map_only
 
+from tests.triton_kernels.attention_problems import problems
 from torch_npu._kernels import find_kernel
+from torch_npu._kernels.attention import FORWARD
 from torch_npu._ops import OPERATORS
 from torch_npu._ops.declaration import call_by_name
 from torch_npu._ops.samples import Make
@@ -59,6 +61,8 @@ def compile_all(dtype):
             module.launch = compile_instead
     for name, sample in all_cases(dtype):
         call_kernel(OPERATORS[name], sample.args, sample.kwargs)
+    for problem in problems(Make(dtype)):
+        find_kernel(FORWARD, "cuda").run(problem)
     return compiled
 
 

@@ -4,17 +4,25 @@ import pytest
 import torch
 
 from tests.kernels.harness import assert_kernel_matches
-from tests.support import FLOAT_DTYPES, cpu_backing_only, run_python
+from tests.support import BACKING, FLOAT_DTYPES, cpu_backing_only, move, run_python
+from tests.triton_kernels.attention_problems import problems
 from tests.triton_kernels.runner import all_cases, call_kernel
 from torch_npu import _kernels
+from torch_npu._kernels.attention import FORWARD
 from torch_npu._ops import OPERATORS
+from torch_npu._ops.attention._core import attend_by_tiles
+from torch_npu._ops.samples import Make
 
 NAMES = sorted({name for name, _ in all_cases(torch.float32)})
+gpu_only = pytest.mark.skipif(BACKING != "cuda", reason="needs a GPU")
 
 
 @pytest.fixture
 def _round_like_a_gpu(monkeypatch):
-    """Triton's interpreter truncates to bfloat16, where a GPU rounds to the nearest."""
+    """Triton's interpreter truncates to bfloat16, where a GPU rounds to the nearest.
+
+    It also multiplies bfloat16 matrices as if their bits were integers.
+    """
     import triton.language as tl
     from triton.runtime import interpreter
 
@@ -27,6 +35,14 @@ def _round_like_a_gpu(monkeypatch):
 
     monkeypatch.setattr(interpreter, "_convert_float", rounded)
 
+    dot = interpreter.InterpreterBuilder.create_dot
+
+    def widened_dot(builder, left, right, *others):
+        wide = (builder.cast_impl(matrix, tl.float32) for matrix in (left, right))
+        return dot(builder, *wide, *others)
+
+    monkeypatch.setattr(interpreter.InterpreterBuilder, "create_dot", widened_dot)
+
 
 @cpu_backing_only
 @pytest.mark.usefixtures("_round_like_a_gpu")
@@ -36,6 +52,35 @@ def _round_like_a_gpu(monkeypatch):
 def test_in_the_interpreter(name, dtype):
     for sample in (sample for case, sample in all_cases(dtype) if case == name):
         assert_kernel_matches(name, *sample.args, run_kernel=call_kernel, **sample.kwargs)
+
+
+@pytest.mark.usefixtures("_round_like_a_gpu")
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
+def test_attention(dtype):
+    kernel = _kernels.find_kernel(FORWARD, "cuda")
+    tolerance = max(2 * torch.finfo(dtype).eps, 1e-5)
+    for problem in problems(Make(dtype)):
+        on_backing = move(problem, BACKING)
+        assert kernel.applies(on_backing)
+        actual, expected = move(kernel.run(on_backing), "cpu"), attend_by_tiles(problem)
+        torch.testing.assert_close(actual.output, expected.output, atol=tolerance, rtol=tolerance)
+        torch.testing.assert_close(actual[1:], expected[1:], atol=1e-5, rtol=1e-5)
+
+
+@cpu_backing_only
+@pytest.mark.parametrize("target", [-1, 3])
+def test_a_bad_target_is_named(target):
+    arguments = torch.ones(1, 3), torch.tensor([target])
+    with pytest.raises(RuntimeError, match=r"target must hold values in \[0, 3\)"):
+        call_kernel(OPERATORS["npu_cross_entropy_loss"], arguments, {})
+
+
+@gpu_only
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
+def test_on_the_gpu(dtype):
+    for name, sample in all_cases(dtype):
+        assert_kernel_matches(name, *sample.args, **sample.kwargs)
 
 
 def test_every_triton_kernel_has_cases():

@@ -1,0 +1,130 @@
+"""Dynamic int8 quantization, and the int8 product that follows it."""
+
+import torch
+import torch.nn.functional as F
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from torch_npu._kernels import vectorizable
+from torch_npu._kernels.cuda import with_aligned_rows
+from torch_npu._kernels.dtype_numbers import FLOATS, INT8
+from torch_npu._kernels.triton import block_for, blocks, launch, triton_kernel, warps_for
+from torch_npu._kernels.triton._common import load_float, program
+
+#: Adding this to a small float32 rounds it to an integer, ties to even.
+ROUNDER = tl.constexpr(1.5 * 2**23)
+#: The fewest rows that `torch._int_mm` takes on a GPU.
+LEAST_ROWS = 17
+
+
+@triton.jit
+def _smoothed(x_ptr, smooth_ptr, at, width):
+    x = load_float(x_ptr + at, at < width)
+    if smooth_ptr is not None:
+        x *= load_float(smooth_ptr + at, at < width)
+    return x
+
+
+@triton.jit
+def _dynamic_quant(x_ptr, smooth_ptr, out_ptr, scale_ptr, width, BLOCK: tl.constexpr):
+    x_ptr, out_ptr = x_ptr + program(0) * width, out_ptr + program(0) * width
+    # Magnitudes order as their bits do, with NaN on top, which a float maximum would drop.
+    largest = tl.zeros([BLOCK], tl.int32)
+    for left in range(0, width, BLOCK):
+        x = _smoothed(x_ptr, smooth_ptr, left + tl.arange(0, BLOCK), width)
+        largest = tl.maximum(largest, x.to(tl.int32, bitcast=True) & 0x7FFFFFFF)
+    scale = tl.div_rn(tl.max(largest, 0).to(tl.float32, bitcast=True), 127.0)
+    tl.store(scale_ptr + program(0), scale)
+    for left in range(0, width, BLOCK):
+        at = left + tl.arange(0, BLOCK)
+        steps = tl.div_rn(_smoothed(x_ptr, smooth_ptr, at, width), scale)
+        steps = tl.where((scale > 0) & (scale < float("inf")), steps, 0.0)
+        whole = tl.minimum(tl.maximum(steps, -128.0), 127.0) + ROUNDER - ROUNDER
+        tl.store(out_ptr + at, whole.to(tl.int8), mask=at < width)
+
+
+@triton_kernel(
+    "npu_dynamic_quant",
+    applies=lambda input, dst_type: (
+        vectorizable(input) and input.shape[-1] <= 2**30 and dst_type in (None, *INT8)
+    ),
+)
+def dynamic_quant(
+    input: Tensor, smooth_scales: Tensor | None, dst_type: int | None
+) -> tuple[Tensor, Tensor]:
+    out = input.new_empty(input.shape, dtype=torch.int8)
+    scale = input.new_empty(input.shape[:-1], dtype=torch.float32)
+    smooth = None if smooth_scales is None else smooth_scales.contiguous()
+    width, block = input.shape[-1], block_for(input.shape[-1], 8192)
+    arguments = input.contiguous(), smooth, out, scale, width, block
+    launch(_dynamic_quant, (scale.numel(),), *arguments, num_warps=warps_for(block))
+    return out, scale
+
+
+@triton.jit
+def _dequantize(
+    sums_ptr, scale_ptr, scale_stride, row_scale_ptr, bias_ptr, out_ptr, width, BLOCK: tl.constexpr
+):
+    across = tl.cdiv(width, BLOCK)
+    row, column = program(0) // across, program(0) % across * BLOCK + tl.arange(0, BLOCK)
+    inside = column < width
+    sums = tl.load(sums_ptr + row * width + column, mask=inside)
+    if bias_ptr is not None:
+        bias = tl.load(bias_ptr + column, mask=inside)
+        if bias.dtype == tl.int32:
+            sums += bias
+    y = sums.to(tl.float32) * load_float(scale_ptr + column * scale_stride, inside)
+    if row_scale_ptr is not None:
+        y *= tl.load(row_scale_ptr + row).to(tl.float32)
+    if bias_ptr is not None and bias.dtype != tl.int32:
+        y += bias.to(tl.float32)
+    tl.store(out_ptr + row * width + column, y, mask=inside)
+
+
+def _suits_cublas(
+    x1: Tensor,
+    x2: Tensor,
+    scale: Tensor,
+    pertoken_scale: Tensor | None,
+    bias: Tensor | None,
+    output_dtype: int | None,
+) -> bool:
+    is_int8 = x1.dtype == x2.dtype == torch.int8 and x1.numel() > 0 and x2.numel() > 0
+    if not (is_int8 and output_dtype in FLOATS and 2 <= x1.dim() <= 6 and x2.dim() == 2):
+        return False
+    depth, width = x2.shape
+    allowed = [
+        (scale, [(1,), (width,)], torch.int64),
+        (pertoken_scale, [x1.shape[:-1], (x1.numel() // depth,)], None),
+        (bias, [(width,)], torch.int32),
+    ]
+    return (x1.shape[-1], depth % 16, width % 8) == (depth, 0, 0) and all(
+        term is None or (term.shape in shapes and (vectorizable(term) or term.dtype == integer))
+        for term, shapes, integer in allowed
+    )
+
+
+@triton_kernel("npu_quant_matmul", applies=_suits_cublas)
+def quant_matmul(
+    x1: Tensor,
+    x2: Tensor,
+    scale: Tensor,
+    pertoken_scale: Tensor | None,
+    bias: Tensor | None,
+    output_dtype: int,
+) -> Tensor:
+    left, width = x1.flatten(0, -2), x2.shape[1]
+    rows, block = len(left), block_for(width, 2048)
+    if rows < LEAST_ROWS:
+        left = F.pad(left, (0, 0, 0, LEAST_ROWS - rows))
+    # cuBLAS's fast int8 kernels want both operands dense along K.
+    sums = torch._int_mm(with_aligned_rows(left), with_aligned_rows(x2.T).T)
+    if scale.dtype == torch.int64:  # from npu_trans_quant_param
+        scale = (scale.int() & -(2**13)).view(torch.float32)
+    scale = scale.expand(width)
+    terms = (None if term is None else term.contiguous() for term in (pertoken_scale, bias))
+    out = x1.new_empty(*x1.shape[:-1], width, dtype=FLOATS[output_dtype])
+    grid = (rows * blocks(width, block),)
+    launch(_dequantize, grid, sums, scale, scale.stride(0), *terms, out, width, block)
+    return out
