@@ -101,6 +101,14 @@ def library_operators(make: Make, sizes: Sizes) -> Iterator[Case]:
     yield "_npu_paged_attention", paged
 
 
+def _grouped_mm(x: list[Tensor], weight: list[Tensor], group_list: Tensor) -> list[Tensor]:
+    return [torch._grouped_mm(x[0], weight[0], group_list.cumsum(0, dtype=torch.int32))]
+
+
+#: What is fastest on a GPU, where an operator's own peers were written for the CPU.
+GPU_PEERS = {"npu_grouped_matmul": [_grouped_mm]}
+
+
 def liger_peers() -> dict[str, Callable[..., Any]]:
     from liger_kernel.transformers import functional as liger
 

@@ -75,11 +75,8 @@ class Side:
 
     def _variants(self, op: Operator, arguments: Arguments, label: str, section: str) -> Variants:
         def timed(function: Callable[..., Any], names: tuple[str, ...]) -> _Pass:
-            moved = {
-                name: _copy({name: arguments[name]}, device)[name]
-                for name in names
-                for device in ["cpu" if name in op.any_device else self.device]
-            }
+            moved = _copy({name: arguments[name] for name in names}, self.device)
+            moved |= {name: arguments[name] for name in op.any_device if name in names}
             return _Pass(op, function, moved, PASSES[label])
 
         if self.is_ours:
@@ -89,7 +86,7 @@ class Side:
             source, target = torch.randint(99, shape, dtype=torch.uint8, device=self.device)
             return {"npu": ours, "copy": lambda: target.copy_(source)}
         variants: Variants = {}
-        for index, peer in enumerate((op.reference, *op.peers)):
+        for index, peer in enumerate((op.reference, *op.peers, *cases.GPU_PEERS.get(op.name, ()))):
             variants[f"eager {index}"] = timed(peer, parameters_of(peer))
             if section != "decode":
                 backend = "eager" if self.tiny else "inductor"
