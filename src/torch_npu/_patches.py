@@ -24,6 +24,9 @@ def apply() -> None:
     autocast.register()
     core().register_formats(_formats.describe, _formats.restore)
 
+    if torch.cuda.device_count():
+        _wrap(torch.autograd, "_engine_run_backward", _explain_cuda_backward)
+
     torch.Tensor.npu = _tensor_npu  # type: ignore[attr-defined]
     _wrap(torch.Tensor, "__dlpack_device__", _dlpack_device)
     _wrap(torch.UntypedStorage, "clone", _clone_storage)
@@ -74,6 +77,20 @@ def _clone_storage(original: Callable[..., Any], self: torch.UntypedStorage) -> 
     if self.device.type == "npu":
         _formats.copy_label(self, copy)
     return copy
+
+
+def _explain_cuda_backward(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    # Autograd looks for streams only on the one accelerator, and asserts that it found them.
+    try:
+        return original(*args, **kwargs)
+    except RuntimeError as error:
+        if "opt_ready_stream && opt_parent_stream" not in str(error):
+            raise
+        raise RuntimeError(
+            "A backward pass through cuda tensors is impossible while torch_npu is on, because "
+            "PyTorch allows one accelerator in a process. Move the tensors with .npu(), or set "
+            "TORCH_NPU_BACKING=off to use cuda instead."
+        ) from error
 
 
 def _note_map_location(original: Callable[..., Any], map_location: object) -> Any:

@@ -11,10 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch.backends import cuda
 
+import torch_npu
 from tests.kernels.harness import assert_kernel_matches, on_npu
 from tests.support import BACKING, FLOAT_DTYPES, move
 from tests.triton_kernels.runner import call_kernel
-from torch_npu._kernels.attention import FAR, Attention, Span
+from torch_npu import _kernels
+from torch_npu._kernels.attention import BACKWARD, FAR, FORWARD, Attention, Span
 from torch_npu._kernels.cuda import attention as kernel
 from torch_npu._ops.attention._core import attend_backward_by_tiles, attend_by_tiles
 from torch_npu._ops.samples import Make
@@ -205,6 +207,34 @@ def test_attention(name, preferred):
     chosen = kernel._choose(move(problem, BACKING), backward=True)
     assert type(chosen).__name__.lower() == f"_{instead.get(preferred, preferred)}"
     assert_matches_reference(problem)
+
+
+@pytest.mark.parametrize("layout", ["BNSD", "SBH", "TND"])
+def test_npu_fusion_attention_reaches_them(layout, preferred, monkeypatch):
+    _kernels.find_kernel(FORWARD, BACKING)  # loading them later would undo the patch
+    for name in (FORWARD, BACKWARD):
+        monkeypatch.setitem(_kernels._kernels, (name, BACKING), _kernels.find_kernel(name, "cuda"))
+    arrange = {
+        "BNSD": lambda x: x,
+        "SBH": lambda x: x.permute(2, 0, 1, 3).flatten(2),
+        "TND": lambda x: x.transpose(1, 2).flatten(0, 1),
+    }[layout]
+    *inputs, grad = (torch.randn(2, 3, 5, 16).half().requires_grad_() for _ in range(4))
+    expected = F.scaled_dot_product_attention(*(x.float() for x in inputs), is_causal=True)
+
+    ends = {"actual_seq_qlen": [5, 10], "actual_seq_kvlen": [5, 10]} if layout == "TND" else {}
+    causal = {"atten_mask": torch.ones(2048, 2048).bool().triu(1).npu(), "sparse_mode": 3}
+    before = _kernels.runs[BACKWARD]
+    output, _, total, *_ = torch_npu.npu_fusion_attention(
+        *(arrange(x).npu() for x in inputs), 3, layout, scale=0.25, **causal, **ends
+    )
+    torch.testing.assert_close(
+        (output.cpu(), *torch.autograd.grad(output, inputs, arrange(grad).npu())),
+        (arrange(expected).half(), *torch.autograd.grad(expected, inputs, grad.float())),
+        atol=4e-3,
+        rtol=4e-3,
+    )
+    assert (total == 1).all() and _kernels.runs[BACKWARD] == before + 1
 
 
 def test_every_band_is_right_or_refused(preferred):
