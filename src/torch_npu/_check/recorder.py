@@ -25,6 +25,8 @@ _SECONDS_BETWEEN_SAVES = 1.0
 
 
 class Recorder:
+    _peak_memory: int
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.forward_lines = ForwardLines()
@@ -80,7 +82,7 @@ class Recorder:
     def _reset(self) -> None:
         self._file = self.folder / f"{uuid.uuid4()}.json"
         self._findings: dict[tuple[Rule, Location, bool], tuple[int, list[str]]] = {}
-        self._peak_memory: int = 0
+        self._peak_memory = 0
         self._next_save = 0.0
         self._lock: threading.RLock = threading.RLock()
 

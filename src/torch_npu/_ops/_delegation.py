@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_npu._ops.declaration import Arguments, Operator, parameters_of
+from torch_npu._ops.declaration import Arguments, Operator
 
 _library = torch.library.Library("npu", "IMPL")
 
@@ -21,8 +21,8 @@ def with_parameters_of(op: Operator) -> Callable[[Callable[..., Any]], Callable[
     """Make a function of keywords into a reference that names the same arguments as `op`'s."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        def reference(*args: Any, **kwargs: Any) -> Any:
-            return function(**dict(zip(parameters_of(op.reference), args, strict=False)), **kwargs)
+        def reference(**arguments: Any) -> Any:
+            return function(**arguments)
 
         # The name and docstring come from `function`, and the signature from `__wrapped__`.
         named = functools.update_wrapper(reference, function)

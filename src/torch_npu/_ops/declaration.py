@@ -29,7 +29,7 @@ def parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:
 
 
 def call_by_name(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
-    return function(*map(arguments.__getitem__, parameters_of(function)))
+    return function(**{name: arguments[name] for name in parameters_of(function)})
 
 
 class Operator:

@@ -105,6 +105,10 @@ class _Generator(torch._C.Generator, metaclass=_AnyGenerator):
         return torch._C.Generator(_translate(device))
 
 
+def _module_to_npu(self: Any, device: Any = None) -> Any:
+    return self._apply(lambda tensor: tensor.cuda(device))
+
+
 def _transfer() -> None:
     torch_npu.npu.init()
     # Listed before they are patched, so that `with torch.device(...)` still recognises them.
@@ -124,7 +128,7 @@ def _transfer() -> None:
 
     to_npu = _translating(torch.Tensor.npu)  # type: ignore[attr-defined]
     torch.Tensor.cuda = to_npu  # type: ignore[method-assign]
-    torch.nn.Module.cuda = lambda self, device=None: self._apply(lambda t: t.cuda(device))  # type: ignore[method-assign]
+    torch.nn.Module.cuda = _module_to_npu  # type: ignore[method-assign]
     is_cuda = torch.Tensor.is_cuda
     torch.Tensor.is_cuda = property(  # type: ignore[assignment]
         lambda self: (

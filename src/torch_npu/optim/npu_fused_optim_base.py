@@ -109,8 +109,9 @@ def _flatten(tensors: list[Tensor]) -> Tensor | None:
     if not tensors:
         return None
     sizes = [tensor.numel() for tensor in tensors]
-    flat = tensors[0].new_empty(0).set_(tensors[0].untyped_storage())
-    if flat.numel() != sum(sizes) or not all(torch._C._is_alias_of(flat, t) for t in tensors):
+    storage = tensors[0].untyped_storage()
+    flat = tensors[0].new_empty(0).set_(storage)
+    if flat.numel() != sum(sizes) or any(t.untyped_storage() is not storage for t in tensors):
         flat = torch.cat([tensor.detach().flatten() for tensor in tensors])
         for tensor, part in zip(tensors, flat.split(sizes), strict=True):
             tensor.data = part.view(tensor.shape)
