@@ -151,10 +151,9 @@ def resnet_step(sizes: Sizes, device: str) -> Callable[[], object]:
     from transformers import ResNetConfig, ResNetForImageClassification
 
     config = ResNetConfig(hidden_sizes=[sizes.width // share for share in (16, 8, 4, 2)])
-    model = ResNetForImageClassification(config).to(device, memory_format=torch.channels_last)
+    model = ResNetForImageClassification(config).to(device)
     side = 7 * sizes.side // 2
     images = torch.randn(4 * sizes.experts, 3, side, side, device=device)
-    images = images.contiguous(memory_format=torch.channels_last)
 
     def forward() -> Tensor:
         with torch.autocast(device, torch.bfloat16):

@@ -94,7 +94,7 @@ def _suits_cublas(
     if not (is_int8 and output_dtype in FLOATS and 2 <= x1.dim() <= 6 and x2.dim() == 2):
         return False
     depth, width = x2.shape
-    allowed = [
+    allowed: list[tuple[Tensor | None, list[tuple[int, ...]], torch.dtype | None]] = [
         (scale, [(1,), (width,)], torch.int64),
         (pertoken_scale, [x1.shape[:-1], (x1.numel() // depth,)], None),
         (bias, [(width,)], torch.int32),
