@@ -26,6 +26,15 @@ def _fresh_state():
     torch_npu.npu.set_device(0)
 
 
+@pytest.fixture(autouse=True)
+def _no_device_asserts(monkeypatch):
+    """On a GPU, one test of a bad index would break every later test in the process."""
+    if os.environ["TORCH_NPU_BACKING"] == "cuda":
+        from torch_npu._ops.checks import fail
+
+        monkeypatch.setattr(torch, "_assert_async", lambda holds, text="": holds or fail(text))
+
+
 @pytest.fixture
 def configure():
     """Changes TORCH_NPU_SOC or TORCH_NPU_LIMITS for one test, as far as the chip's rules go."""

@@ -28,7 +28,9 @@ def test_llama_generates_the_same_tokens_with_the_fused_operators():
     from transformers import LlamaConfig, LlamaForCausalLM
 
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "vocab_size": 99}
-    config = LlamaConfig(num_attention_heads=4, num_key_value_heads=2, initializer_range=1, **sizes)
+    config = LlamaConfig(
+        num_attention_heads=4, num_key_value_heads=2, initializer_range=1.0, **sizes
+    )
     before = _kernels.runs.copy()
     answers = generate_three_ways(LlamaForCausalLM(config), torch.randint(3, 99, (1, 5)), length=6)
     assert answers["cpu"] == answers["npu"] == answers["npu, fused"]

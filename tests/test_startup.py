@@ -56,7 +56,7 @@ def test_no_visible_devices_leaves_the_cpu_working():
     """
     done = run_python(code, check=False, ASCEND_RT_VISIBLE_DEVICES="")
     assert done.stdout == "trained\n"
-    assert "this process has 0 npu device(s)" in done.stderr
+    assert "ASCEND_RT_VISIBLE_DEVICES must not be empty" in done.stderr
 
 
 def test_libraries_find_upstreams_distribution_only_while_the_device_is_on():

@@ -13,8 +13,8 @@ def chart() -> str:
     rows = sorted(((float(mean), name) for name, _, mean in found), reverse=True)
     scale, bottom = PLOT_WIDTH / rows[0][0], 40 + ROW * len(rows)
     shapes = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {LEFT + PLOT_WIDTH + 60} {bottom + 26}"'
-        ' font-family="sans-serif" font-size="13" fill="#24292f">',
+        '<svg xmlns="http://www.w3.org/2000/svg" font-family="sans-serif" font-size="13"'
+        f' fill="#24292f" viewBox="0 0 {LEFT + PLOT_WIDTH + 60} {bottom + 26}">',
         '<rect width="100%" height="100%" fill="white"/>',
         '<text x="12" y="22" font-weight="bold">Speed-up over the faster of eager PyTorch and'
         " torch.compile, geometric mean</text>",

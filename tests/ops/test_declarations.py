@@ -55,7 +55,8 @@ def test_declaration_is_complete(op):
 
 @each([op for op in SAMPLED if not op.random])
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
-def test_npu_matches_the_reference_on_the_cpu(op, dtype):
+def test_npu_matches_the_reference_on_the_cpu(op, dtype, configure):
+    configure(TORCH_NPU_LIMITS="off")  # a chip does not take every dtype
     for call in calls(op, dtype):
         args, kwargs = move(call, "npu:1")
         actual = op.overload(*args, **kwargs)

@@ -296,6 +296,6 @@ def _(
         cache.index_select(0, block_table.flatten()).view(len(query), -1, *cache.shape[2:])
         for cache in (key_cache, value_cache)
     )
-    visible = torch.arange(key.shape[1]) < context_lens.view(-1, 1, 1, 1)
+    visible = (torch.arange(key.shape[1]) < context_lens.view(-1, 1, 1, 1)).to(key.device)
     inputs = (query.unflatten(1, (key.shape[2], -1)), key.transpose(1, 2), value.transpose(1, 2))
     out.copy_(F.scaled_dot_product_attention(*inputs, visible, scale=scale_value).flatten(1, 2))

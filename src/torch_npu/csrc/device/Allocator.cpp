@@ -110,9 +110,13 @@ struct NpuAllocator final : c10::DeviceAllocator {
     });
   }
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
-    return ledger.with(resolve_device(device), [](auto& account) {
-      return std::pair<size_t, size_t>(account.free_bytes(), config.capacity);
-    });
+    device = resolve_device(device);
+    size_t free = ledger.with(device, [](auto& account) { return account.free_bytes(); });
+    if (!backed_by_cpu()) { // programs size their caches by this, and the GPU may be the smaller
+      auto* gpu = c10::getDeviceAllocator(config.backing);
+      free = std::min(free, gpu->getMemoryInfo(backing_device(device).index()).first);
+    }
+    return {free, config.capacity};
   }
 };
 
@@ -198,6 +202,8 @@ void resize_storage(const c10::Storage& storage, size_t bytes) {
   c10::Storage resized = new_backing_storage(bytes, old->device);
   if (const size_t kept = std::min(bytes, storage.nbytes())) {
     const BackingScope scope(old->device);
+    // A GPU copies on its legacy stream, which does not wait for the others.
+    c10::impl::getDeviceGuardImpl(kNpu)->synchronizeDevice(old->device);
     allocator()->copy_data(resized.mutable_data(), storage.data(), kept);
   }
   storage.set_data_ptr_noswap(label(std::move(resized), old->device, old->format));

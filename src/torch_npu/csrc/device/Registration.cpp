@@ -110,7 +110,7 @@ bool wants_derivative(const c10::IValue& value) {
   return value.isTensorList() && std::ranges::any_of(value.toListRef(), wants_derivative);
 }
 
-// Gradients are Python's job, under the Autograd alias. Inference should not pay for the trip.
+// Gradients are Python's job, under the AutogradOther key. Inference should not pay for the trip.
 void skip_autograd_if_unneeded(
     const c10::OperatorHandle& op,
     c10::DispatchKeySet keys,
