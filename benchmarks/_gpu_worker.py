@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import json
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
 import click
@@ -85,23 +85,23 @@ class Side:
             shape = (2, ours.bytes_moved // 32 * 16)
             source, target = torch.randint(99, shape, dtype=torch.uint8, device=self.device)
             return {"npu": ours, "copy": lambda: target.copy_(source)}
-        variants: Variants = {}
+        peers = {}
+        backend = "eager" if self.tiny else "inductor"
         for index, peer in enumerate((op.reference, *op.peers, *cases.GPU_PEERS.get(op.name, ()))):
-            variants[f"eager {index}"] = timed(peer, parameters_of(peer))
+            peers[f"eager {index}"] = peer, parameters_of(peer)
             if section != "decode":
-                backend = "eager" if self.tiny else "inductor"
                 compiled = torch.compile(peer, dynamic=False, backend=backend)
-                variants[f"compiled {index}"] = timed(compiled, parameters_of(peer))
+                peers[f"compiled {index}"] = compiled, parameters_of(peer)
         if section != "decode" and (liger := self.liger.get(op.name)):
-            variants["Liger"] = timed(liger, parameters_of(liger))
-        return variants
+            peers["Liger"] = liger, parameters_of(liger)
+        return _those_that_run(op.name, peers, lambda peer: timed(*peers[peer]))
 
     def _attention(self) -> Iterator[Row]:
         if self.only not in "npu_fusion_attention":
             return
         for label, backward in PASSES.items():
             run = cases.attention(self.sizes, self.device, backward)
-            variants = {"npu": run} if self.is_ours else dict(_on_each_back_end(run))
+            variants = {"npu": run} if self.is_ours else _on_each_back_end(run)
             yield "attention", "npu_fusion_attention", label, variants
 
     def _models(self) -> Iterator[Row]:
@@ -115,17 +115,30 @@ class Side:
                 yield section, name, "both", {"npu" if self.is_ours else "eager": step}
 
 
-def _on_each_back_end(run: Callable[[], object]) -> Iterator[tuple[str, Callable[[], object]]]:
-    for name in ("CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION"):
-        pinned = sdpa_kernel(getattr(SDPBackend, name))(run)
+def _on_each_back_end(run: Callable[[], object]) -> Variants:
+    def pinned(name: str) -> Callable[[], object]:
+        return sdpa_kernel(getattr(SDPBackend, f"{name.upper()}_ATTENTION"))(run)
+
+    return _those_that_run("attention", ("cudnn", "flash", "efficient"), pinned)
+
+
+def _those_that_run(
+    work: str, peers: Iterable[str], prepare: Callable[[str], Callable[[], object]]
+) -> Variants:
+    """A peer may have no kernel for this device or dtype. It is named, and left out."""
+    variants = {}
+    for name in peers:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                pinned()
-        except RuntimeError:
-            click.echo(f"{name} does not run here", err=True)
+                run = prepare(name)
+                run()
+        except RuntimeError as error:
+            reason = str(error).partition("\n")[0]
+            click.echo(f"Left out of {work}: {name}, which failed with: {reason}", err=True)
         else:
-            yield name.partition("_")[0].lower(), pinned
+            variants[name] = run
+    return variants
 
 
 @click.command()
