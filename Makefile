@@ -10,6 +10,7 @@ demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.tools
+	$(BIN)/python -m compileall -q src  # many tests start Python, which may not write bytecode
 	$(BIN)/torch-npu build
 	$(BIN)/pytest -n auto -q
 

@@ -24,7 +24,9 @@ def define(op: Operator) -> None:
     """Make the operator exist. It cannot run until `connect` has given it a device."""
     tags = (torch.Tag.pt2_compliant_tag, *([torch.Tag.nondeterministic_seeded] * op.random))
     _library.define(op.schema_text, tags=tags)
-    _library._register_fake(op.name, _fake_kernel(op))
+    # register_fake would inspect the stack for each operator, which is a fifth of our import time.
+    entry = torch._library.simple_registry.singleton.find(f"npu::{op.name}")
+    entry.fake_impl.register(_fake_kernel(op), op.reference.__module__, _library)
 
 
 def connect(backing: str) -> None:
@@ -81,7 +83,8 @@ def _backing_kernel(op: Operator, backing: str) -> Callable[..., Any]:
         if not in_backing_scope():
             raise NotImplementedError(
                 f"{op.base_name}: expected tensors on npu, but got them on {backing}. "
-                "Move them with .npu()."
+                "Move them with .npu(). If a library chose this operator by itself because it "
+                "saw an npu, set TORCH_NPU_BACKING=off."
             )
         return op.run(op.bind(args, kwargs), choose)
 
