@@ -8,11 +8,10 @@ from torch import Tensor
 
 from torch_npu._backing import has_matrix_units
 from torch_npu._kernels.cpu import cpu_kernel, simd, vectorizable
+from torch_npu._kernels.dtype_numbers import FLOATS
 
 _BY_DEPTH = 2
 _LARGE_GROUP = 192
-#: How the dispatcher hands a `torch.dtype` to an `int` argument.
-_DTYPE_NUMBERS = {torch.float16: 5, torch.float32: 6, torch.bfloat16: 15}
 
 
 def _applies(
@@ -34,7 +33,8 @@ def _applies(
         and len(group_list) > 0
         and group_list_type != 2
         and split_item in (2, 3)
-        and output_dtype in (None, x[0].dtype, _DTYPE_NUMBERS[x[0].dtype])
+        and output_dtype
+        in (None, x[0].dtype, *(n for n, dtype in FLOATS.items() if dtype == x[0].dtype))
     )
 
 

@@ -5,20 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_npu import _dtypes
 from torch_npu._kernels.cpu import cpu_kernel, simd, vectorizable
+from torch_npu._kernels.dtype_numbers import FLOATS, INT8
 
-# Dtype arguments arrive as numbers: c10::ScalarType's, or upstream's own.
-_INT8 = (None, 1, _dtypes.int8)
-_FLOATS = {
-    5: torch.float16,
-    6: torch.float32,
-    15: torch.bfloat16,
-    _dtypes.float16: torch.float16,
-    _dtypes.float32: torch.float32,
-    _dtypes.bfloat16: torch.bfloat16,
-}
-_FLOAT_DTYPES = frozenset(_FLOATS.values())
+_FLOAT_DTYPES = frozenset(FLOATS.values())
 
 _HAS_AVX2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 _HAS_VNNI = torch.cpu._is_vnni_supported()
@@ -28,7 +18,8 @@ _AMX_ROWS = 16
 
 
 @cpu_kernel(
-    "npu_dynamic_quant", applies=lambda input, dst_type: vectorizable(input) and dst_type in _INT8
+    "npu_dynamic_quant",
+    applies=lambda input, dst_type: vectorizable(input) and dst_type in (None, *INT8),
 )
 def dynamic_quant(input: Tensor, smooth_scales: Tensor | None, dst_type: int | None) -> Any:
     smooth = None if smooth_scales is None else smooth_scales.float().contiguous()
@@ -44,7 +35,7 @@ def _is_plain_product(
     output_dtype: int | None,
 ) -> bool:
     """One int8 weight, vectors for scales and bias, and a floating result."""
-    if not (_HAS_AVX2 and x1.dtype == x2.dtype == torch.int8 and output_dtype in _FLOATS):
+    if not (_HAS_AVX2 and x1.dtype == x2.dtype == torch.int8 and output_dtype in FLOATS):
         return False
     if not (2 <= x1.dim() <= 6 and x2.dim() == 2 and x1.numel() and x2.numel()):
         return False
@@ -77,4 +68,4 @@ def quant_matmul(
     if scale.dtype == torch.int64:  # from npu_trans_quant_param
         scale = (scale.int() & -(2**13)).view(torch.float32)
     multiply = simd("quant_matmul", "quant_matmul")
-    return multiply(x1, x2, scale, pertoken_scale, bias, _FLOATS[output_dtype], _HAS_VNNI)
+    return multiply(x1, x2, scale, pertoken_scale, bias, FLOATS[output_dtype], _HAS_VNNI)

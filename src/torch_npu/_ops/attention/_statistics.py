@@ -17,16 +17,23 @@ def repeated(statistic: Tensor) -> Tensor:
 
 def heads_first(statistic: Tensor, lengths: Sequence[int]) -> Tensor:
     """[tokens, heads] in the same shape, but with each sequence stored as [heads, tokens]."""
-    parts = _sequences(statistic, lengths)
-    return torch.cat([part.T.flatten() for part in parts]).view(statistic.shape)
+    positions = _positions(statistic, lengths).flatten()
+    stored = statistic.new_empty(statistic.numel()).scatter_(0, positions, statistic.flatten())
+    return stored.view(statistic.shape)
 
 
 def tokens_first(stored: Tensor, lengths: Sequence[int]) -> Tensor:
     """Undo `heads_first`."""
-    return torch.cat([part.reshape(part.shape[::-1]).T for part in _sequences(stored, lengths)])
+    return stored.take(_positions(stored, lengths))
 
 
-def _sequences(statistic: Tensor, lengths: Sequence[int]) -> Sequence[Tensor]:
-    if sum(lengths) > len(statistic):
-        fail(f"actual_seq_qlen ends at {sum(lengths)}, but there are {len(statistic)} tokens")
-    return statistic.split([*lengths, len(statistic) - sum(lengths)])
+def _positions(statistic: Tensor, lengths: Sequence[int]) -> Tensor:
+    """Where `heads_first` stores each token's value for each head."""
+    (tokens, heads), device = statistic.shape, statistic.device
+    if sum(lengths) > tokens:
+        fail(f"actual_seq_qlen ends at {sum(lengths)}, but there are {tokens} tokens")
+    sizes = torch.tensor([*lengths, tokens - sum(lengths)]).to(device, non_blocking=True)
+    spans = torch.stack([sizes.cumsum(0) - sizes, sizes], dim=1)
+    start, size = spans.repeat_interleave(sizes, dim=0, output_size=tokens).split(1, dim=1)
+    within = torch.arange(tokens, device=device)[:, None] - start
+    return start * heads + torch.arange(heads, device=device) * size + within
