@@ -114,6 +114,10 @@ std::tuple<Tensor, Tensor> dropout_on_cpu(
   return {std::move(output), std::move(mask)};
 }
 
+void forward_dense(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  forward(op, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), stack);
+}
+
 // Where no gradient is wanted, the CPU has a kernel that finds no indices.
 void max_pool1d_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const Tensor& input = torch::jit::last(*stack, op.schema().arguments().size())[0].toTensor();
@@ -121,8 +125,25 @@ void max_pool1d_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) 
       (at::GradMode::is_enabled() && input.requires_grad())) {
     op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack); // the composite
   } else {
-    forward(op, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), stack);
+    forward_dense(op, stack);
   }
+}
+
+// The CPU has no softmax from half precision to float32, which `half_to_float` asks for.
+void softmax_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  c10::IValue &input = stack->end()[-3], &half_to_float = stack->back();
+  if (half_to_float.toBool() && at::isReducedFloatingType(input.toTensor().scalar_type())) {
+    input = input.toTensor().to(at::kFloat);
+    half_to_float = false;
+  }
+  forward_dense(op, stack);
+}
+
+void softmax_backward_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const at::ScalarType input_dtype = stack->back().toScalarType();
+  stack->back() = stack->end()[-4].toTensor().scalar_type();
+  forward_dense(op, stack);
+  stack->back() = stack->back().toTensor().to(input_dtype);
 }
 
 // A chip takes int32 classes too, and then answers in int32.
@@ -160,6 +181,12 @@ void register_composites(Overrides& overrides) {
   if (backed_by_cpu()) {
     overrides.add("aten::native_dropout", TORCH_FN(dropout_on_cpu));
     overrides.add_boxed_composite<&max_pool1d_on_cpu>("aten::max_pool1d");
+    for (const char* name : {"aten::_softmax", "aten::_log_softmax"}) {
+      overrides.add(name, torch::CppFunction::makeFromBoxedFunction<&softmax_on_cpu>());
+    }
+    for (const char* name : {"aten::_softmax_backward_data", "aten::_log_softmax_backward_data"}) {
+      overrides.add(name, torch::CppFunction::makeFromBoxedFunction<&softmax_backward_on_cpu>());
+    }
     register_recurrent_cells(overrides);
   } else {
     overrides.add_composite("aten::_batch_norm_impl_index", TORCH_FN(batch_norm_on_gpu));

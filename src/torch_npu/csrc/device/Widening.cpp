@@ -20,6 +20,11 @@ const std::unordered_map<std::string_view, unsigned> kAlwaysWidened = {
     {"aten::grid_sampler_3d_backward", Kind::kHalves},
     {"aten::binary_cross_entropy_with_logits", Kind::kHalves},
     {"aten::native_layer_norm_backward", Kind::kHalves},
+    {"aten::slow_conv_transpose2d", Kind::kHalves},
+    {"aten::upsample_linear1d", Kind::kHalves},
+    {"aten::upsample_linear1d_backward", Kind::kHalves},
+    {"aten::upsample_trilinear3d", Kind::kHalves},
+    {"aten::upsample_trilinear3d_backward", Kind::kHalves},
     // These refuse halves in words of their own.
     {"aten::_add_relu", Kind::kHalves},
     {"aten::_add_relu_", Kind::kHalves},
