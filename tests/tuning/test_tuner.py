@@ -4,7 +4,7 @@ import torch
 from tests.support import FLOAT_DTYPES, cpu_backing_only
 from tests.tuning.helpers import convolve, dumped_calls, operators_run_by
 from torch_npu._tuning import online, routes, tuner
-from torch_npu._tuning.calls import TUNABLE
+from torch_npu._tuning.calls import CONVOLUTIONS, PRODUCTS
 from torch_npu._tuning.routes import Route, routes_for, take_route
 
 pytestmark = cpu_backing_only
@@ -22,7 +22,7 @@ def pretend_times(monkeypatch, **seconds):
     monkeypatch.setattr(tuner._Trial, "_time", time)
 
 
-def every_tunable_operator(dtype):
+def convolutions_and_products(dtype):
     x = torch.randn(2, 4, 7, 6).to("npu", dtype).requires_grad_()
     for options in ({"stride": 2, "padding": 1}, {"groups": 2}, {"dilation": 2, "bias": False}):
         layer = torch.nn.Conv2d(4, 4, (3, 2), **options).to("npu", dtype)
@@ -35,8 +35,8 @@ def every_tunable_operator(dtype):
 
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
 def test_every_route_gives_the_default_result(tmp_path, dtype):
-    calls = dumped_calls(tmp_path, lambda: every_tunable_operator(dtype))
-    assert {call.operator for call in calls} == set(TUNABLE)
+    calls = dumped_calls(tmp_path, lambda: convolutions_and_products(dtype))
+    assert {call.operator for call in calls} == {*CONVOLUTIONS, *PRODUCTS}
     for call in calls:
         trial = tuner._Trial(call)
         for route in routes_for(call):
@@ -46,7 +46,7 @@ def test_every_route_gives_the_default_result(tmp_path, dtype):
 
 def test_the_core_finds_the_key_of_every_operator(tmp_path, monkeypatch):
     monkeypatch.setitem(routes._ALGORITHMS, "found", lambda op, arguments: 1 / 0)
-    for call in dumped_calls(tmp_path, lambda: every_tunable_operator(torch.float32)):
+    for call in dumped_calls(tmp_path, lambda: convolutions_and_products(torch.float32)):
         take_route(call, Route("found", False, call.threads))
         with pytest.raises(ZeroDivisionError):
             call.overload(**call.make_arguments("npu"))

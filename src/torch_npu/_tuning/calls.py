@@ -12,7 +12,27 @@ from torch.utils._pytree import tree_leaves
 from torch_npu._tuning.files import BadRecord, parse_json
 
 CONVOLUTIONS = ("aten::_convolution", "aten::convolution_backward")
-TUNABLE = (*CONVOLUTIONS, "aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm")
+PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm")
+#: Operators with a kernel of ours, for which random numbers are valid inputs.
+FUSED = (
+    "npu::fast_gelu",
+    "npu::npu_fast_gelu",
+    "npu::npu_fast_gelu_backward",
+    "npu::npu_swiglu",
+    "npu::npu_swiglu_backward",
+    "npu::npu_rotary_mul",
+    "npu::_rotary_mul_input_backward",
+    "npu::npu_rms_norm",
+    "npu::npu_rms_norm_backward",
+    "npu::npu_add_rms_norm",
+    "npu::_add_rms_norm_backward",
+    "npu::npu_group_norm_swish",
+    "npu::npu_group_norm_swish_grad",
+)
+TUNABLE = (*CONVOLUTIONS, *PRODUCTS, *FUSED)
+
+#: The types of arguments that never change the winner, and are left at their defaults.
+_IGNORED = ("number", "float", "Optional[float]", "str")
 
 #: The dtypes that are tuned, and what C++ calls them.
 DTYPES = {torch.float32: "Float", torch.float16: "Half", torch.bfloat16: "BFloat16"}
@@ -36,7 +56,7 @@ class Call(NamedTuple):
     operator: str
     #: How many the program ran with. Another number may have another winner.
     threads: int
-    #: In the schema's order. Scalars such as `alpha` are None: they never change the winner.
+    #: In the schema's order. An ignored argument, such as `alpha`, is None.
     values: tuple[Any, ...]
 
     @classmethod
@@ -83,7 +103,7 @@ class Call(NamedTuple):
     def describe(self) -> str:
         shapes = ("x".join(map(str, v.shape)) for v in self.values if isinstance(v, TensorSpec))
         name, dtype = (
-            self.operator.removeprefix("aten::").strip("_"),
+            self.operator.partition("::")[2].strip("_"),
             str(self.dtype).removeprefix("torch."),
         )
         return f"{name} {dtype} {', '.join(shapes)}"
@@ -98,11 +118,11 @@ class Call(NamedTuple):
             data = torch.randn(spec.storage_size, generator=generator, device="cpu")
             return (data / 4).to(spec.dtype).to(device).as_strided(spec.shape, spec.stride)
 
-        scalars = {name for name, kind in _parameters(self.operator).items() if kind == "number"}
+        kinds = _parameters(self.operator)
         return {
             name: make(value) if isinstance(value, TensorSpec) else value
             for name, value in self.arguments.items()
-            if name not in scalars
+            if kinds[name] not in _IGNORED
         }
 
     def check_size(self) -> None:
@@ -126,7 +146,8 @@ def first_line(error: Exception) -> str:
 
 
 def overload_of(operator: str) -> Any:
-    return getattr(torch.ops.aten, operator.removeprefix("aten::")).default
+    library, _, name = operator.partition("::")
+    return getattr(getattr(torch.ops, library), name).default
 
 
 @functools.cache
@@ -136,7 +157,7 @@ def _parameters(operator: str) -> dict[str, str]:
 
 def _checked_value(parameter: tuple[str, str], value: Any) -> Any:
     name, kind = parameter
-    if kind == "number" or (value is None and kind.startswith("Optional")):
+    if kind in _IGNORED or (value is None and kind.startswith("Optional")):
         return None
     if "Tensor" in kind and isinstance(value, list) and len(value) == 3:
         dtype = next((dtype for dtype, text in DTYPES.items() if text == value[0]), None)
@@ -145,7 +166,7 @@ def _checked_value(parameter: tuple[str, str], value: Any) -> Any:
             return TensorSpec(dtype, tuple(shape), tuple(stride))
     elif "List" in kind and _are_sizes(value):
         return tuple(map(int, value))
-    elif kind in ("int", "bool") and _are_sizes([value]):
+    elif kind in ("int", "bool") and isinstance(value, int) and _are_sizes([abs(value)]):
         return int(value)
     raise BadRecord(f"its argument `{name}` is not a valid {kind}")
 

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from torch_npu._backing import backing
-from torch_npu._tuning.calls import CONVOLUTIONS, Call, overload_of
+from torch_npu._tuning.calls import CONVOLUTIONS, FUSED, Call, overload_of
+from torch_npu._tuning.tiles import scaled_tiles
 
 aten = torch.ops.aten
 library = torch.library.Library("npu_tuning", "FRAGMENT")
@@ -23,7 +24,7 @@ class Route(NamedTuple):
 
     def describe(self, call: Call) -> str:
         parts = [] if self.algorithm == "default" else [self.algorithm]
-        if call.dtype != torch.float32 and backing().type == "cpu":
+        if _has_two_precisions(call):
             parts.append("in float32" if self.in_float32 else "in half precision")
         if self.threads != call.threads:
             parts.append(f"{self.threads} thread{'s' * (self.threads > 1)}")
@@ -33,7 +34,7 @@ class Route(NamedTuple):
 def routes_for(call: Call) -> list[Route]:
     """Every valid route, starting with those that use all of the call's threads."""
     on_cpu = backing().type == "cpu"
-    precisions = (False, True) if on_cpu and call.dtype != torch.float32 else (False,)
+    precisions = (False, True) if _has_two_precisions(call) else (False,)
     threads = {call.threads, max(call.threads // 2, 1), 1} if on_cpu else {call.threads}
     return [
         Route(algorithm, in_float32, count)
@@ -52,7 +53,14 @@ def take_route(call: Call, route: Route | None) -> None:
         torch.ops.npu_tuning.choose(call.operator, call.key, kernel, *route[1:])
 
 
+def _has_two_precisions(call: Call) -> bool:
+    # Our own kernels always compute in float32.
+    return backing().type == "cpu" and call.dtype != torch.float32 and call.operator not in FUSED
+
+
 def _algorithms_for(call: Call) -> list[str]:
+    if call.operator in FUSED and backing().type == "cuda":
+        return ["default", *_TILE_FACTORS]
     arguments = call.arguments
     if call.operator not in CONVOLUTIONS or len(arguments["weight"].shape) != 4:
         return ["default"]
@@ -72,7 +80,7 @@ def _kernel(operator: str, algorithm: str) -> str:
         return operator
     op, run = overload_of(operator), _ALGORITHMS[algorithm]
     names = [argument.name for argument in op._schema.arguments]
-    name, _, signature = str(op._schema).removeprefix("aten::").partition("(")
+    name, _, signature = str(op._schema).partition("::")[2].partition("(")
     name = f"{algorithm}_{name.strip('_')}"
     library.define(f"{name}({signature}")
     library.impl(
@@ -130,7 +138,15 @@ def _pairs(arguments: dict[str, Any], *names: str) -> list[Any]:
     return [(arguments[name][0], arguments[name][-1]) for name in names]
 
 
+def _with_tiles(factor: float, op: Any, arguments: dict[str, Any]) -> Any:
+    with scaled_tiles(factor):
+        return op(**arguments)
+
+
+_TILE_FACTORS = {"quarter_tiles": 0.25, "half_tiles": 0.5, "double_tiles": 2, "quadruple_tiles": 4}
+
 _ALGORITHMS: dict[str, Callable[[Any, dict[str, Any]], Any]] = {
+    **{name: functools.partial(_with_tiles, factor) for name, factor in _TILE_FACTORS.items()},
     "channels_last": _channels_last,
     "gemm": _gemm,
     "matmul": _matmul,

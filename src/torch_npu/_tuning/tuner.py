@@ -88,7 +88,7 @@ class _Trial:
         if "output_mask" in self.arguments:
             wanted = self.arguments["output_mask"]
             return [result if want else None for result, want in zip(results, wanted, strict=True)]
-        return [results]
+        return results if isinstance(results, tuple) else [results]
 
     def _medians(self, routes: Sequence[Route | None]) -> dict[Route | None, float]:
         """The routes take turns, so that noise falls on all of them alike."""

@@ -77,7 +77,7 @@ def _read_calls(folder: Path) -> dict[Call, Path]:
             _skip(path, error)
     if not calls:
         raise click.ClickException(
-            f"{folder} has no dump of a convolution or a matrix product. "
+            f"{folder} has no dump of a convolution, a matrix product or a fused operator. "
             "Call torch.npu.set_aoe with that folder, and run the model once."
         )
     return calls

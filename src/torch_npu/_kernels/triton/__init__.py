@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from torch_npu._kernels import kernel
+from torch_npu._tuning.tiles import tile as tile
 
 triton_kernel = functools.partial(kernel, backing="cuda")
 
@@ -29,7 +30,7 @@ def block_for(size: int, most: int) -> int:
 
 def warps_for(elements: int) -> int:
     """About 16 elements for each thread: two 128-bit loads of a half type."""
-    return min(max(elements // 512, 1), 16)
+    return min(max(elements // tile(512), 1), 16)
 
 
 @functools.cache

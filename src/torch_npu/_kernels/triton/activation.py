@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_npu._kernels import vectorizable
-from torch_npu._kernels.triton import block_for, blocks, launch, triton_kernel
+from torch_npu._kernels.triton import block_for, blocks, launch, tile, triton_kernel
 from torch_npu._kernels.triton._common import load_float, program, swish_slope
 
 TILE = 2048
@@ -25,8 +25,8 @@ def _fast_gelu(x_ptr, grad_ptr, out_ptr, size, BLOCK: tl.constexpr):
 
 
 def _run_fast_gelu(x: Tensor, grad: Tensor | None) -> Tensor:
-    out, size = x.new_empty(x.shape), x.numel()
-    launch(_fast_gelu, (blocks(size, TILE),), x.contiguous(), grad, out, size, BLOCK=TILE)
+    out, size, block = x.new_empty(x.shape), x.numel(), tile(TILE)
+    launch(_fast_gelu, (blocks(size, block),), x.contiguous(), grad, out, size, BLOCK=block)
     return out
 
 
@@ -59,10 +59,10 @@ def _swiglu(x_ptr, grad_ptr, out_ptr, rows, width, ROWS: tl.constexpr, COLUMNS: 
 
 
 def _run_swiglu(x: Tensor, grad: Tensor | None, out: Tensor, dim: int) -> Tensor:
-    width = math.prod(x.shape[dim:]) // 2
-    rows, columns = x.numel() // (2 * width), block_for(width, TILE)
-    grid = (blocks(rows, TILE // columns) * blocks(width, columns),)
-    launch(_swiglu, grid, x.contiguous(), grad, out, rows, width, TILE // columns, columns)
+    width, block = math.prod(x.shape[dim:]) // 2, tile(TILE)
+    rows, columns = x.numel() // (2 * width), block_for(width, block)
+    grid = (blocks(rows, block // columns) * blocks(width, columns),)
+    launch(_swiglu, grid, x.contiguous(), grad, out, rows, width, block // columns, columns)
     return out
 
 

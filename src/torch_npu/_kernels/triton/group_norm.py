@@ -14,7 +14,14 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_npu._kernels import vectorizable
-from torch_npu._kernels.triton import block_for, blocks, launch, programs_to_fill, triton_kernel
+from torch_npu._kernels.triton import (
+    block_for,
+    blocks,
+    launch,
+    programs_to_fill,
+    tile,
+    triton_kernel,
+)
 from torch_npu._kernels.triton._common import load_float, program, swish_slope
 
 TILE = 4096
@@ -169,8 +176,8 @@ class _Parts:
 
     def __init__(self, x: Tensor, groups: int) -> None:
         channels, positions = x.shape[1] // groups, math.prod(x.shape[2:])
-        tile_channels = block_for(channels, TILE // block_for(positions, 128))
-        tile_positions = block_for(positions, TILE // tile_channels)
+        tile_channels = block_for(channels, tile(TILE) // block_for(positions, 128))
+        tile_positions = block_for(positions, tile(TILE) // tile_channels)
         uncut = x.shape[0] * groups * blocks(channels, tile_channels)
         # Within a factor of four of a full GPU, saving the second launch is worth more.
         wanted = (

@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_npu._kernels import rotary_layout
-from torch_npu._kernels.triton import block_for, blocks, launch, triton_kernel
+from torch_npu._kernels.triton import block_for, blocks, launch, tile, triton_kernel
 from torch_npu._kernels.triton._common import load_float, program
 
 TILE = 1024  # pairs
@@ -111,11 +111,12 @@ def _leading_sizes(tensor: Tensor) -> tuple[int, ...]:
     return (1, 1, 1, *tensor.shape[:-1])[-3:]
 
 
-def _launch_over_rows(function: Any, tensor: Tensor, mode: str, tile: int, *args: Any) -> None:
+def _launch_over_rows(function: Any, tensor: Tensor, mode: str, block: int, *args: Any) -> None:
     rows, pairs = tensor.numel() // tensor.shape[-1], tensor.shape[-1] // 2
-    tile_pairs = block_for(pairs, tile)
-    grid = (blocks(rows, tile // tile_pairs) * blocks(pairs, tile_pairs),)
-    launch(function, grid, *args, rows, pairs, tile // tile_pairs, tile_pairs, mode == "interleave")
+    tile_pairs = block_for(pairs, tile(block))
+    tile_rows = tile(block) // tile_pairs
+    grid = (blocks(rows, tile_rows) * blocks(pairs, tile_pairs),)
+    launch(function, grid, *args, rows, pairs, tile_rows, tile_pairs, mode == "interleave")
 
 
 def _run_turn(x: Tensor, r1: Tensor, r2: Tensor, mode: str, back: bool) -> Tensor:
