@@ -91,4 +91,10 @@ def check_values(holds: Tensor, message: str) -> None:
 
 def check_in_range(name: str, indices: Tensor, low: int, high: int) -> None:
     """Require low <= indices < high, before they are used to read or write."""
-    check_values((indices >= low) & (indices < high), f"{name} must hold values in [{low}, {high})")
+    message = f"{name} must hold values in [{low}, {high})"
+    if type(indices) is not Tensor or not indices.is_cpu or is_fake(indices):
+        check_values((indices >= low) & (indices < high), message)
+    elif indices.numel():  # one operator in place of five, which shows in a short call
+        least, most = indices.aminmax()
+        if least.item() < low or most.item() >= high:
+            fail(message)

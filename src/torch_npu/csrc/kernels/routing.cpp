@@ -42,13 +42,6 @@ Tensor scatter_tokens(const Tensor& tokens, const Tensor& rows, int64_t row_coun
   return output;
 }
 
-template <typename T>
-void prefetch_pack(const T* data) {
-  for (size_t byte = 0; byte < Pack::kSize * sizeof(T); byte += 64) {
-    __builtin_prefetch(reinterpret_cast<const char*>(data) + byte, /*write=*/0, /*locality=*/2);
-  }
-}
-
 float weight_of(const float* weights, int64_t slot) {
   return weights ? weights[slot] : 1.f;
 }
@@ -75,7 +68,7 @@ Tensor combine_rows(
       for_packs(begin, end, [=](int64_t i, auto count) {
         Pack total;
         for (int64_t slot = token * k; slot < (token + 1) * k; ++slot) {
-          prefetch_pack(x + row_of[slot + ahead] * width + i);
+          prefetch(x + row_of[slot + ahead] * width + i);
           if (row_of[slot] < row_count) {
             total = fmadd(load(x + row_of[slot] * width + i, count), weight_of(w, slot), total);
           }
