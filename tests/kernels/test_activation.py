@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.kernels.harness import assert_kernel_matches, dtypes, tensors, widths
-from tests.support import FLOAT_DTYPES
+from tests.support import FLOAT_DTYPES, cpu_backing_only
 
 
 @given(st.data(), st.integers(1, 5), widths, dtypes)
@@ -33,3 +33,11 @@ def test_extreme_values(dtype, value):
     assert_kernel_matches("npu_fast_gelu_backward", torch.ones_like(x), x)
     assert_kernel_matches("npu_swiglu", x)
     assert_kernel_matches("npu_swiglu_backward", torch.ones_like(x[:1]), x)
+
+
+@cpu_backing_only
+def test_the_exponential_is_accurate_over_its_whole_range():
+    x = torch.linspace(-50, 50, 200_001)
+    exact = x.double() * torch.sigmoid((1.702 * x).double())
+    result = torch.ops.npu.fast_gelu(x.npu()).cpu().double()
+    torch.testing.assert_close(result, exact, rtol=1e-6, atol=1e-30)

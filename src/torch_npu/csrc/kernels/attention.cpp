@@ -203,8 +203,7 @@ struct Forward {
     }
     few ? by_dot_products() : by_panels();
     for (int64_t lane = 0; lane < tile.lanes; ++lane) {
-      // The fast exponential does not pass NaN on, but the maximum does.
-      const float sum = std::isfinite(maximum[lane]) ? total[lane] : NAN;
+      const float sum = total[lane];
       const Matrix sums = few ? Matrix{mixed + lane * tile.value_stride, 1}
                               : in_panels(mixed, tile.value_size, lane);
       copy_column(sums, {tile.row, 1}, tile.value_size, sum == 0 ? 0 : 1 / sum);
@@ -239,10 +238,10 @@ struct Forward {
     }
     largest = at::vec::maximum(before, largest | nans); // a true comparison's bits are a NaN's
     for (int64_t key = 0; key < keys; ++key) {
-      const Vec weight = (Vec::loadu(weights + key * kPanel) - largest).exp_u20();
+      const Vec weight = exp(Vec::loadu(weights + key * kPanel) - largest);
       weight.store(weights + key * kPanel), sum = sum + weight;
     }
-    const Vec decay = (before - largest).exp_u20();
+    const Vec decay = exp(before - largest);
     largest.store(maximum + lane);
     at::vec::fmadd(Vec::loadu(total + lane), decay, sum).store(total + lane);
     for (int64_t i = 0, size = tile.value_size; i < size; ++i) {
@@ -311,8 +310,7 @@ struct Forward {
     const float largest = maximum[lane] = here <= before || std::isnan(before) ? before : here;
     const float decay = std::exp(before - largest);
     total[lane] = total[lane] * decay + sum_packs(keys, [=](int64_t i, auto count) {
-      const Pack below = load(weights + i, count) - largest;
-      const Pack weight = below.map([](const Vec& x) { return x.exp_u20(); });
+      const Pack weight = exp(load(weights + i, count) - largest);
       store(weights + i, weight, count);
       return weight;
     });
@@ -376,7 +374,7 @@ struct Backward {
     const Vec largest = Vec::loadu(maximum + lane), factor = Vec::loadu(inverse_total + lane);
     const Vec along = Vec::loadu(along_output + lane);
     for (int64_t i = 0; i < keys * kPanel; i += kPanel) {
-      const Vec weight = (Vec::loadu(p + i) - largest).exp_u20() * factor;
+      const Vec weight = exp(Vec::loadu(p + i) - largest) * factor;
       weight.store(p + i), (weight * (Vec::loadu(ds + i) - along)).store(ds + i);
     }
   }

@@ -11,10 +11,6 @@ namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-inline Pack exp(const Pack& x) {
-  return x.map([](const Vec& v) { return v.exp_u20(); });
-}
-
 // NaN need not survive: it reaches the sum of exponentials anyway.
 template <typename T>
 float row_maximum(const T* x, int64_t width) {
@@ -49,8 +45,7 @@ std::tuple<Tensor, Tensor> cross_entropy(
           // This pass waits on arithmetic, so memory is free to serve the next two.
           prefetch(y + i);
           prefetch(x + width + i);
-          const Pack shifted = load(x + i, count) - maximum;
-          return where(shifted == shifted, exp(shifted), shifted); // exp_u20 loses NaN
+          return exp(load(x + i, count) - maximum);
         }));
         for_packs(0, width, [=](int64_t i, auto count) {
           store(y + i, load(x + i, count) - maximum - log_sum, count);

@@ -9,6 +9,7 @@
 #include <torch/library.h>
 
 #include <algorithm>
+#include <numbers>
 #include <type_traits>
 
 namespace npu::simd {
@@ -66,9 +67,29 @@ inline float sum(const Pack& pack) {
       [](const Vec& a, const Vec& b) { return a + b; }, pack.low + pack.high);
 }
 
+// exp(x) to a relative 1e-6, as 2^n * exp(r). It is 0 below -87.7 and infinite above 88.4.
+// at::vec's exp_u20 takes twice the instructions, and loses NaN.
+inline Vec exp(const Vec& unbounded) {
+  using at::vec::fmadd;
+  using Bits = at::vec::Vectorized<int32_t>;
+  // Adding this rounds to an integer, and leaves n plus the exponent's bias in the lowest bits.
+  const Vec rounder(0x1.8p23f + 127);
+  const Vec x = at::vec::clamp(unbounded, Vec(-88.f), Vec(89.f));
+  const Vec biased = fmadd(x, Vec(std::numbers::log2e_v<float>), rounder);
+  const Vec r = fmadd(rounder - biased, Vec(std::numbers::ln2_v<float>), x);
+  Vec series = fmadd(Vec(0.00829030667f), r, Vec(0.0418979749f)); // minimax for |r| <= ln(2) / 2
+  series = fmadd(fmadd(series, r, Vec(0.166676372f)), r, Vec(0.499991506f));
+  series = fmadd(fmadd(series, r, Vec(0.999999702f)), r, Vec(1.f));
+  return series * at::vec::cast<float>(at::vec::cast<int32_t>(biased) << Bits(23));
+}
+
+inline Pack exp(const Pack& x) {
+  return {exp(x.low), exp(x.high)};
+}
+
 // 1 + exp(-x): a kernel divides by it, which saves the multiplication by sigmoid(x).
 inline Pack inverse_sigmoid(const Pack& x) {
-  return x.map([](const Vec& v) { return Vec(1.f) + v.neg().exp_u20(); });
+  return 1.f + exp(Pack(x.low.neg(), x.high.neg()));
 }
 
 // The derivative of x * sigmoid(x).
