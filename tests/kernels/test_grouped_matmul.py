@@ -58,3 +58,13 @@ def test_cpus_with_matrix_units(monkeypatch, group_type, shape):
     x, weight = torch.randn(6, 6).bfloat16(), torch.randn(shape).bfloat16()
     options = grouping([2, 0, 3], as_sizes=True)
     assert_kernel_matches("npu_grouped_matmul", [x], [weight], group_type=group_type, **options)
+
+
+@pytest.mark.parametrize(
+    ("group_type", "shapes"), [(0, [(400, 6), (2, 6, 4)]), (2, [(6, 400), (400, 4)])]
+)
+def test_large_groups_in_half_precision(monkeypatch, group_type, shapes):
+    monkeypatch.setattr(grouped_matmul, "simd", None)
+    x, weight = (torch.randn(shape).bfloat16() for shape in shapes)
+    options = grouping([250, 140], as_sizes=True)
+    assert_kernel_matches("npu_grouped_matmul", [x], [weight], group_type=group_type, **options)

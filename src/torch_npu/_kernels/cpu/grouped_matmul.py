@@ -67,10 +67,19 @@ def _dense(matrix: Tensor) -> Tensor:
 
 
 def _pytorch_is_faster(dtype: torch.dtype, ends: list[int]) -> bool:
-    if dtype != torch.float32:
-        return has_matrix_units(dtype)
     # Large groups are bound by arithmetic, where a BLAS comes closer to the peak.
-    return ends[-1] >= _LARGE_GROUP * len(ends)
+    return _has_half_units(dtype) or ends[-1] >= _LARGE_GROUP * len(ends)
+
+
+def _has_half_units(dtype: torch.dtype) -> bool:
+    return dtype != torch.float32 and has_matrix_units(dtype)
+
+
+def _multiply(left: Tensor, right: Tensor, out: Tensor) -> None:
+    if out.dtype == torch.float32 or _has_half_units(out.dtype):
+        torch.mm(left, right, out=out)
+    else:
+        out.copy_(left.float() @ right.float())
 
 
 def _with_pytorch(x: Tensor, weights: list[Tensor], ends: list[int], by_depth: bool) -> Tensor:
@@ -79,10 +88,10 @@ def _with_pytorch(x: Tensor, weights: list[Tensor], ends: list[int], by_depth: b
     if by_depth:
         result = x.new_empty(len(runs), len(x), width)
         for run, part in zip(runs, result, strict=True):
-            torch.mm(x[:, run], weights[0][run], out=part)
+            _multiply(x[:, run], weights[0][run], part)
         return result
     result = x.new_empty(len(x), width)
     for run, matrix in zip(runs, weights[0] if weights[0].dim() == 3 else weights, strict=True):
-        torch.mm(x[run], matrix, out=result[run])
+        _multiply(x[run], matrix, result[run])
     result[ends[-1] :] = 0
     return result
