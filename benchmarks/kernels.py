@@ -5,6 +5,7 @@ native CPU tensors. Bandwidth counts each argument and each result once, against
 """
 
 import statistics
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -44,11 +45,12 @@ def _compare(op: Operator, arguments: Arguments, backward: bool) -> float:
     # Each variant has its own copy of the inputs, so that none warms the cache for another.
     ours = _Pass(op, op.overload, _copy(arguments, "npu"), backward)
     variants: dict[str, Callable[[], object]] = {"npu": ours}
-    for index, peer in enumerate(_peers_of(op)):
-        named = {name: arguments[name] for name in parameters_of(peer)}
-        compiled = torch.compile(peer, dynamic=False)
-        variants[f"eager {index}"] = _Pass(op, peer, _copy(named, "cpu"), backward)
-        variants[f"compiled {index}"] = _Pass(op, compiled, _copy(named, "cpu"), backward)
+    for kind, prepare in (("eager", lambda peer: peer), ("compiled", _compile)):
+        passes = {}
+        for index, peer in enumerate(_peers_of(op)):
+            named = {name: arguments[name] for name in parameters_of(peer)}
+            passes[f"{kind} {index}"] = _Pass(op, prepare(peer), _copy(named, "cpu"), backward)
+        variants |= _contenders(passes)
     source, target = (torch.ones(ours.bytes_moved // 2, dtype=torch.uint8) for _ in range(2))
     times = medians({**variants, "copy": lambda: target.copy_(source)})
 
@@ -66,6 +68,16 @@ def _compare(op: Operator, arguments: Arguments, backward: bool) -> float:
         "" if backward else f"{times['copy'] / times['npu']:.0%}",
     )
     return speedup
+
+
+def _compile(peer: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compile(peer, dynamic=False)
+
+
+def _contenders(passes: dict[str, "_Pass"]) -> dict[str, "_Pass"]:
+    """Leave out the peers that take over twice the best one's time: some need seconds a call."""
+    times = {name: min(timeit.repeat(run, number=1, repeat=3)) for name, run in passes.items()}
+    return {name: run for name, run in passes.items() if times[name] <= 2 * min(times.values())}
 
 
 def _peers_of(op: Operator) -> list[Callable[..., Any]]:
