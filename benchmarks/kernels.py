@@ -76,7 +76,7 @@ def _compile(peer: Callable[..., Any]) -> Callable[..., Any]:
 
 def _contenders(passes: dict[str, "_Pass"]) -> dict[str, "_Pass"]:
     """Leave out the peers that take over twice the best one's time: some need seconds a call."""
-    times = {name: min(timeit.repeat(run, number=1, repeat=3)) for name, run in passes.items()}
+    times = {name: min(timeit.repeat(run, number=1, repeat=2)) for name, run in passes.items()}
     return {name: run for name, run in passes.items() if times[name] <= 2 * min(times.values())}
 
 

@@ -153,10 +153,15 @@ def _(make: Make) -> Iterator[Sample]:
 def _(
     x1: Tensor, x2: Tensor, scale: Tensor, pertoken_scale: Tensor, output_dtype: torch.dtype
 ) -> Tensor:
-    # Without VNNI, _int_mm is a scalar loop. float32 is far faster then, though not exact.
-    is_fast = x1.is_cuda or torch.cpu._is_vnni_supported()
-    sums = torch._int_mm(x1, x2) if is_fast else x1.float() @ x2.float()
-    return (sums * scale * pertoken_scale[:, None]).to(output_dtype)
+    return (torch._int_mm(x1, x2) * scale * pertoken_scale[:, None]).to(output_dtype)
+
+
+@npu_quant_matmul.peer
+def _(
+    x1: Tensor, x2: Tensor, scale: Tensor, pertoken_scale: Tensor, output_dtype: torch.dtype
+) -> Tensor:
+    # Not exact, but far faster for many rows on a CPU without VNNI.
+    return (x1.float() @ x2.float() * scale * pertoken_scale[:, None]).to(output_dtype)
 
 
 @operator(

@@ -50,6 +50,36 @@ const float* data_or_null(const std::optional<Tensor>& weights) {
   return weights ? weights->const_data_ptr<float>() : nullptr;
 }
 
+template <typename T>
+struct Term {
+  const T* row;
+  const T* next; // the next token's row, which can be anywhere, so the hardware cannot foresee it
+  float weight;
+};
+
+// Two packs at a time: one pack's sum would wait for each multiply-add before the next.
+template <typename T>
+[[gnu::flatten]] void add_terms(c10::ArrayRef<Term<T>> terms, T* y, int64_t begin, int64_t end) {
+  for (; begin + 2 * Pack::kSize <= end; begin += 2 * Pack::kSize) {
+    Pack first, second;
+    for (const auto& [row, next, weight] : terms) {
+      prefetch(next + begin);
+      prefetch(next + begin + Pack::kSize);
+      first = fmadd(load(row + begin, Whole{}), weight, first);
+      second = fmadd(load(row + begin + Pack::kSize, Whole{}), weight, second);
+    }
+    store(y + begin, first, Whole{});
+    store(y + begin + Pack::kSize, second, Whole{});
+  }
+  for_packs(begin, end, [=](int64_t i, auto count) {
+    Pack total;
+    for (const Term<T>& term : terms) {
+      total = fmadd(load(term.row + i, count), term.weight, total);
+    }
+    store(y + i, total, count);
+  });
+}
+
 Tensor combine_rows(
     const Tensor& values,
     const Tensor& rows,
@@ -63,18 +93,15 @@ Tensor combine_rows(
     T* y = output.mutable_data_ptr<T>();
     const int64_t tokens = rows.size(0);
     parallel_segments(tokens, width, [=](int64_t token, int64_t begin, int64_t end) {
-      // The next token's rows can be anywhere, so the hardware cannot see them coming.
+      c10::SmallVector<Term<T>, 16> terms;
       const int64_t ahead = token + 1 < tokens ? k : 0;
-      for_packs(begin, end, [=](int64_t i, auto count) {
-        Pack total;
-        for (int64_t slot = token * k; slot < (token + 1) * k; ++slot) {
-          prefetch(x + row_of[slot + ahead] * width + i);
-          if (row_of[slot] < row_count) {
-            total = fmadd(load(x + row_of[slot] * width + i, count), weight_of(w, slot), total);
-          }
+      for (int64_t slot = token * k; slot < (token + 1) * k; ++slot) {
+        if (row_of[slot] < row_count) {
+          const T* next = x + row_of[slot + ahead] * width;
+          terms.push_back({x + row_of[slot] * width, next, weight_of(w, slot)});
         }
-        store(y + token * width + i, total, count);
-      });
+      }
+      add_terms<T>(terms, y + token * width, begin, end);
     });
   });
   return output;
