@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from torch_npu import _kernels
+from torch_npu._native import core
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +32,7 @@ def test_llama_generates_the_same_tokens_with_the_fused_operators():
     config = LlamaConfig(
         num_attention_heads=4, num_key_value_heads=2, initializer_range=1.0, **sizes
     )
+    core().forget_shortcuts()
     before = _kernels.runs.copy()
     answers = generate_three_ways(LlamaForCausalLM(config), torch.randint(3, 99, (1, 5)), length=6)
     assert answers["cpu"] == answers["npu"] == answers["npu, fused"]

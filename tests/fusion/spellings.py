@@ -37,6 +37,10 @@ def swiglu(x):
     return F.silu(gate) * value
 
 
+def gated_layers(x, cos, sin):
+    return F.silu(F.linear(x, cos)) * F.linear(x, sin)
+
+
 def swiglu_sliced(x):
     half = x.size(-1) // 2
     return x[..., half:] * F.silu(x[..., :half])

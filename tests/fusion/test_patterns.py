@@ -20,6 +20,7 @@ FUSED = {
     spellings.sum_needed_before_the_norm: "rms_norm",
     spellings.swiglu: "swiglu",
     spellings.swiglu_sliced: "swiglu",
+    spellings.gated_layers: "swiglu",
     spellings.rotary: "rotary_mul",
     spellings.rotary_chunked: "rotary_mul",
 }
@@ -80,6 +81,19 @@ def test_the_casts_of_a_half_precision_norm_are_fused_too(capture, function):
     model = capture(function, inputs)
     assert torch_npu.jit.optimize(model) == {FUSED[function]: 1}
     torch.testing.assert_close(model(*inputs), function(*inputs), rtol=5e-3, atol=5e-3)
+
+
+@pytest.mark.parametrize("capture", [traced, exported])
+def test_a_channels_last_group_norm_keeps_its_layout(capture):
+    function = spellings.group_norm_silu
+    x, *parameters = inputs_for(function, x=(2, 3, 5, 8))
+    inputs = (x.detach().permute(0, 3, 1, 2).requires_grad_(), *parameters)
+    model = capture(function, inputs)
+    assert torch_npu.jit.optimize(model) == {"group_norm_swish": 1}
+    results, ran = run(model, inputs)
+    assert ran == {"npu::_group_norm_swish_nhwc"}
+    assert results[0].stride() == inputs[0].stride()
+    torch.testing.assert_close(results, run(function, inputs)[0], rtol=1e-4, atol=1e-4)
 
 
 @captures

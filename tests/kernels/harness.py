@@ -6,6 +6,7 @@ from torch.utils._pytree import tree_map_only
 
 from tests.support import FLOAT_DTYPES, tensors_in
 from torch_npu import _kernels
+from torch_npu._native import core
 from torch_npu._ops import OPERATORS
 
 dtypes = st.sampled_from(FLOAT_DTYPES)
@@ -41,6 +42,7 @@ def same_layout_on_npu(tensor):
 
 def on_npu(op, args, kwargs):
     args, kwargs = tree_map_only(torch.Tensor, same_layout_on_npu, (args, kwargs))
+    core().forget_shortcuts()
     before = _kernels.runs[op.name]
     results = op.overload(*args, **kwargs)
     assert _kernels.runs[op.name] == before + 1, "the reference ran instead of the kernel"

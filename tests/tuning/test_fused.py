@@ -8,6 +8,7 @@ from tests.support import BACKING, cpu_backing_only
 from tests.tuning.helpers import dumped_calls
 from torch_npu import _kernels
 from torch_npu._backing import backing
+from torch_npu._native import core
 from torch_npu._ops import registration
 from torch_npu._tuning import routes, tuner
 from torch_npu._tuning.bank import Bank
@@ -51,6 +52,7 @@ def launches(calls, monkeypatch):
 
     monkeypatch.setattr(KernelInterface, "__getitem__", spy)
     if BACKING == "cpu":
+        core().forget_shortcuts()
         find = registration._tuned_kernel
         monkeypatch.setattr(registration, "_tuned_kernel", lambda op, _: find(op, "cuda"))
         monkeypatch.setattr(routes, "backing", lambda: backing()._replace(type="cuda"))

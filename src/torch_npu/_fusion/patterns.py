@@ -52,13 +52,28 @@ def _find_group_norm_silu(match: Matcher, y: Value) -> Found:
 def _group_norm_silu_applies(
     x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float
 ) -> bool:
-    # The fused result is contiguous, where group_norm would keep channels_last.
     fits = _is_npu_float(x) and x.dim() >= 2 and x.dim() <= 8 and x.is_contiguous()
     return fits and _is_vector_along(1, x, weight) and _is_vector_along(1, x, bias)
 
 
 def _group_norm_silu(x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Tensor:
     return torch.ops.npu.npu_group_norm_swish(x, groups, weight, bias, eps, 1.0)[0]
+
+
+# group_norm keeps channels_last, and later nodes may rely on that. diffusers' attention causes it.
+def _nhwc_group_norm_silu_applies(
+    x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float
+) -> bool:
+    fits = _is_npu_float(x) and x.dim() == 4 and x.permute(0, 2, 3, 1).is_contiguous()
+    return fits and _is_vector_along(1, x, weight) and _is_vector_along(1, x, bias)
+
+
+def _nhwc_group_norm_silu(
+    x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float
+) -> Tensor:
+    nhwc = torch.ops.aten.permute(x, [0, 2, 3, 1])
+    y = torch.ops.npu._group_norm_swish_nhwc(nhwc, groups, weight, bias, eps)
+    return torch.ops.aten.permute(y, [0, 3, 1, 2])
 
 
 # weight * x * rsqrt(mean(x ** 2) + eps), perhaps computed in float32
@@ -214,6 +229,29 @@ def _swiglu(x: Tensor, dim: int) -> Tensor:
     return torch.ops.npu.npu_swiglu(x, dim)
 
 
+# silu(a) * b, of the results of two linear layers
+
+
+def _find_gated_layers(match: Matcher, y: Value) -> Found:
+    def gated(activated: Value, value: Value) -> Found:
+        (gate,) = match.take(activated, "silu", inplace=False)
+        calls = map(match.graph.producer, (gate, value))
+        require(all(call and call.name == "linear" for call in calls))
+        return Found((gate, value))
+
+    return match.either_order(y, "mul", gated)
+
+
+def _joined_swiglu_applies(gate: Tensor, value: Tensor) -> bool:
+    return (
+        _is_npu_float(gate) and _alike(gate, value) and gate.shape == value.shape and gate.dim() > 0
+    )
+
+
+def _joined_swiglu(gate: Tensor, value: Tensor) -> Tensor:
+    return torch.ops.npu.npu_swiglu(torch.ops.aten.cat([gate, value], -1), -1)
+
+
 # x * cos + cat(-x2, x1) * sin
 
 
@@ -261,8 +299,10 @@ GROUP_NORM_SWISH = Pattern(
 #: They change only rounding. Where two end at the same node, the earlier is used.
 EXACT = (
     GROUP_NORM_SWISH,
+    GROUP_NORM_SWISH._replace(applies=_nhwc_group_norm_silu_applies, fused=_nhwc_group_norm_silu),
     Pattern("add_rms_norm", _find_add_rms_norm, _add_rms_norm_applies, _add_rms_norm),
     Pattern("rms_norm", _find_rms_norm, _rms_norm_applies, _rms_norm),
     Pattern("swiglu", _find_swiglu, _swiglu_applies, _swiglu),
+    Pattern("swiglu", _find_gated_layers, _joined_swiglu_applies, _joined_swiglu),
     Pattern("rotary_mul", _find_rotary, _rotary_applies, _rotary),
 )

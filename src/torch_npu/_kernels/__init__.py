@@ -22,21 +22,27 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Kernel(NamedTuple):
     run: Callable[..., Any]
     applies: Callable[..., bool]
+    shortcut: str | None
 
 
 _kernels: dict[tuple[str, str], Kernel] = {}
 
-#: How often each operator's kernel has run, so that tests can tell it from the reference.
+#: How often each operator's kernel was chosen, so that tests can tell it from the reference.
 runs: collections.Counter[str] = collections.Counter()
 
 
 def kernel(
-    *operators: str, backing: str, applies: Callable[..., bool]
+    *operators: str, backing: str, applies: Callable[..., bool], shortcut: str | None = None
 ) -> Callable[[Function], Function]:
-    """Declare a kernel. `applies` takes arguments by name too."""
+    """Declare a kernel. `applies` takes arguments by name too.
+
+    `shortcut` names a function of `torch.ops.npu_cpu` that takes the operator's own arguments and
+    does all that the kernel does. The core then hands it repeats of a call, without Python. That
+    is only right where neither `applies` nor the operator's checks read a tensor's data.
+    """
 
     def declare(run: Function) -> Function:
-        _kernels.update({(name, backing): Kernel(run, applies) for name in operators})
+        _kernels.update({(name, backing): Kernel(run, applies, shortcut) for name in operators})
         return run
 
     return declare

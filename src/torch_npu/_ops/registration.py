@@ -73,6 +73,8 @@ def _backing_kernel(op: Operator, backing: str) -> Callable[..., Any]:
             covered = not uncovered or all(op.is_default(n, arguments[n]) for n in uncovered)
             if covered and call_by_name(kernel.applies, arguments):
                 _kernels.runs[op.name] += 1
+                if kernel.shortcut and not has_dtype_rules:
+                    core().add_shortcut(f"npu::{op.base_name}", f"npu_cpu::{kernel.shortcut}")
                 return kernel.run
         return op.reference
 

@@ -16,6 +16,7 @@
 #include "device/PageCache.h"
 #include "device/Registration.h"
 #include "device/Relabel.h"
+#include "device/Shortcut.h"
 
 namespace torch::jit {
 // From jit/python/pybind_utils.h, which takes longer to compile than the rest of the core.
@@ -135,6 +136,8 @@ PYBIND11_MODULE(npu_core, module) {
   module.def(
       "register_autocast", &register_autocast, py::arg("lower_precision"), py::arg("float32"),
       py::arg("float32_result"), py::arg("widest"));
+  module.def("add_shortcut", &add_shortcut);
+  module.def("forget_shortcuts", &forget_shortcuts);
   module.def("mark_kernels", &mark_kernels);
   module.def("observe", [](const std::optional<py::function>& observer) {
     set_observer(operator_callback<Observer>(observer));

@@ -7,9 +7,11 @@ from torch import Tensor
 from torch_npu._kernels.cpu import cpu_kernel, simd, vectorizable
 
 
-@cpu_kernel("fast_gelu", "npu_fast_gelu", applies=lambda self: vectorizable(self))
+@cpu_kernel(
+    "fast_gelu", "npu_fast_gelu", applies=lambda self: vectorizable(self), shortcut="fast_gelu"
+)
 def fast_gelu(self: Tensor) -> Any:
-    return simd("activation", "fast_gelu")(self.contiguous())
+    return simd("activation", "fast_gelu")(self)
 
 
 @cpu_kernel("npu_fast_gelu_backward", applies=lambda grad, self: vectorizable(self, grad))
@@ -17,9 +19,9 @@ def fast_gelu_backward(grad: Tensor, self: Tensor) -> Any:
     return simd("activation", "fast_gelu_backward")(grad.contiguous(), self.contiguous())
 
 
-@cpu_kernel("npu_swiglu", applies=lambda self: vectorizable(self))
+@cpu_kernel("npu_swiglu", applies=lambda self: vectorizable(self), shortcut="swiglu")
 def swiglu(self: Tensor, dim: int) -> Any:
-    return simd("activation", "swiglu")(self.contiguous(), dim % self.dim())
+    return simd("activation", "swiglu")(self, dim)
 
 
 @cpu_kernel(

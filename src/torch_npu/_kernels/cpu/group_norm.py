@@ -7,7 +7,9 @@ from torch import Tensor
 from torch_npu._kernels.cpu import cpu_kernel, simd, vectorizable
 
 
-@cpu_kernel("npu_group_norm_swish", applies=lambda input: vectorizable(input))
+@cpu_kernel(
+    "npu_group_norm_swish", applies=lambda input: vectorizable(input), shortcut="group_norm_swish"
+)
 def group_norm_swish(
     input: Tensor,
     num_groups: int,
@@ -16,15 +18,18 @@ def group_norm_swish(
     eps: float | None,
     swish_scale: float | None,
 ) -> Any:
-    output, mean, rstd = simd("group_norm", "group_norm_swish")(
-        input.contiguous(),
-        num_groups,
-        weight.float().contiguous(),
-        bias.float().contiguous(),
-        1e-5 if eps is None else eps,
-        1.0 if swish_scale is None else swish_scale,
-    )
-    return output, mean.to(input.dtype), rstd.to(input.dtype)
+    return simd("group_norm", "group_norm_swish")(input, num_groups, weight, bias, eps, swish_scale)
+
+
+@cpu_kernel(
+    "_group_norm_swish_nhwc",
+    applies=lambda input: vectorizable(input),
+    shortcut="group_norm_swish_nhwc",
+)
+def group_norm_swish_nhwc(
+    input: Tensor, num_groups: int, weight: Tensor, bias: Tensor, eps: float
+) -> Any:
+    return simd("group_norm_nhwc", "group_norm_swish_nhwc")(input, num_groups, weight, bias, eps)
 
 
 @cpu_kernel("npu_group_norm_swish_grad", applies=lambda grad, input: vectorizable(input, grad))

@@ -11,14 +11,14 @@ def _floats(tensor: Tensor) -> Tensor:
     return tensor.float().contiguous()
 
 
-@cpu_kernel("npu_rms_norm", applies=lambda self: vectorizable(self))
+@cpu_kernel("npu_rms_norm", applies=lambda self: vectorizable(self), shortcut="rms_norm")
 def rms_norm(self: Tensor, gamma: Tensor, epsilon: float) -> Any:
-    return simd("rms_norm", "rms_norm")(self.contiguous(), None, _floats(gamma), epsilon)[:2]
+    return simd("rms_norm", "rms_norm")(self, gamma, epsilon)
 
 
-@cpu_kernel("npu_add_rms_norm", applies=lambda x1: vectorizable(x1))
+@cpu_kernel("npu_add_rms_norm", applies=lambda x1: vectorizable(x1), shortcut="add_rms_norm")
 def add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float) -> Any:
-    return simd("rms_norm", "rms_norm")(x1.contiguous(), x2.contiguous(), _floats(gamma), epsilon)
+    return simd("rms_norm", "add_rms_norm")(x1, x2, gamma, epsilon)
 
 
 @cpu_kernel("npu_rms_norm_backward", applies=lambda dy, self: vectorizable(self, dy))

@@ -8,21 +8,14 @@ from torch_npu._kernels.cpu import cpu_kernel, simd
 from torch_npu._kernels.rotary_layout import applies, as_rows, backward_applies
 
 
-def _turn(x: Tensor, r1: Tensor, r2: Tensor, mode: str, back: bool) -> Tensor:
-    turned = simd("rotary", "rotary")(
-        as_rows(x), as_rows(r1), as_rows(r2), mode == "interleave", back
-    )
-    return turned.view(x.shape)
+@cpu_kernel("npu_rotary_mul", applies=applies, shortcut="rotary_mul")
+def rotary_mul(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str) -> Any:
+    return simd("rotary", "rotary_mul")(self, r1, r2, rotary_mode, None)
 
 
-@cpu_kernel("npu_rotary_mul", applies=applies)
-def rotary_mul(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str) -> Tensor:
-    return _turn(self, r1, r2, rotary_mode, back=False)
-
-
-@cpu_kernel("_rotary_mul_input_backward", applies=applies)
-def rotary_mul_input_backward(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str) -> Tensor:
-    return _turn(self, r1, r2, rotary_mode, back=True)
+@cpu_kernel("_rotary_mul_input_backward", applies=applies, shortcut="rotary_mul_back")
+def rotary_mul_input_backward(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str) -> Any:
+    return simd("rotary", "rotary_mul_back")(self, r1, r2, rotary_mode, None)
 
 
 @cpu_kernel("npu_rotary_mul_backward", applies=backward_applies)

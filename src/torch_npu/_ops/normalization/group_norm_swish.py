@@ -85,7 +85,7 @@ def npu_group_norm_swish_grad(
 
 @npu_group_norm_swish.check
 @npu_group_norm_swish_grad.check
-def _(input: Tensor, num_groups: int, weight: Tensor, bias: Tensor) -> None:
+def _check_channels(input: Tensor, num_groups: int, weight: Tensor, bias: Tensor) -> None:
     check_float(input=input)
     check_same_dtype(input=input, weight=weight, bias=bias)
     check_rank("input", input, 2, 8)
@@ -143,3 +143,28 @@ def _(make: Make) -> Iterator[Sample]:
 @npu_group_norm_swish.peer
 def _(input: Tensor, num_groups: int, weight: Tensor, bias: Tensor, eps: float) -> tuple[Tensor]:
     return (F.silu(F.group_norm(input, num_groups, weight, bias, eps)),)
+
+
+@operator(
+    "_group_norm_swish_nhwc(Tensor input, int num_groups, Tensor weight, Tensor bias, float eps)"
+    " -> Tensor",
+    evidence="inference",
+    differentiable=[0],
+)
+def group_norm_swish_nhwc(
+    input: Tensor, num_groups: int, weight: Tensor, bias: Tensor, eps: float
+) -> Tensor:
+    """Return silu(group_norm(input)) for an `input` that is (N, ..., C). Only fusion calls it."""
+    results = npu_group_norm_swish(input.movedim(-1, 1), num_groups, weight, bias, eps)
+    return results[0].movedim(1, -1)
+
+
+@group_norm_swish_nhwc.check
+def _(input: Tensor, num_groups: int, weight: Tensor, bias: Tensor) -> None:
+    check_rank("input", input, 2, 8)
+    _check_channels(input.movedim(-1, 1), num_groups, weight, bias)
+
+
+@group_norm_swish_nhwc.samples
+def _(make: Make) -> Iterator[Sample]:
+    yield Sample(make(2, 3, 3, 6), 3, make(6), make(6), 1e-5)

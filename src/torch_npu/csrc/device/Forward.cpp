@@ -10,6 +10,7 @@
 #include "HalfPrecision.h"
 #include "Limits.h"
 #include "Relabel.h"
+#include "Shortcut.h"
 #include "Sparse.h"
 #include "Tuned.h"
 #include "Widening.h"
@@ -235,7 +236,11 @@ class Call {
     if (backing_kernel_ != backing_key()) {
       show_requires_grad();
       kernel();
-    } else if (!run_tuned(op_, stack_) && !plan_.half_route.run_in_float(op_, stack_)) {
+    } else if (run_tuned(op_, stack_)) {
+      return;
+    } else if (plan_.fresh_results) {
+      run_by_shortcut(op_, stack_, kernel);
+    } else if (!plan_.half_route.run_in_float(op_, stack_)) {
       may_widen_ ? plan_.widening.run(op_, stack_, kernel) : kernel();
     }
   }

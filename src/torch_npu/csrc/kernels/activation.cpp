@@ -1,4 +1,4 @@
-// Fast GELU and SwiGLU. All tensors are contiguous.
+// Fast GELU and SwiGLU. The backward functions take contiguous tensors.
 #include "simd.h"
 
 namespace npu::simd {
@@ -6,7 +6,8 @@ namespace {
 
 constexpr float kGeluScale = 1.702f;
 
-Tensor fast_gelu(const Tensor& input) {
+Tensor fast_gelu(const Tensor& strided) {
+  const Tensor input = strided.contiguous();
   Tensor output = input.new_empty(input.sizes());
   dispatch(input, [&]<typename T>() {
     const T* x = input.const_data_ptr<T>();
@@ -43,7 +44,9 @@ int64_t half_row_width(const Tensor& input, int64_t dim) {
   return c10::size_from_dim_(dim, input.sizes()) / 2;
 }
 
-Tensor swiglu(const Tensor& input, int64_t dim) {
+Tensor swiglu(const Tensor& strided, int64_t dim) {
+  const Tensor input = strided.contiguous();
+  dim = c10::maybe_wrap_dim(dim, input.dim());
   auto sizes = input.sizes().vec();
   sizes[dim] /= 2;
   Tensor output = input.new_empty(sizes);

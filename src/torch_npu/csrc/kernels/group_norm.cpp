@@ -1,5 +1,4 @@
-// Group norm followed by swish. All tensors are contiguous, and the input is (N, C, ...).
-// The weight, the bias and the statistics are float32.
+// Group norm followed by swish, for an input that is (N, C, ...).
 #include <cmath>
 #include <memory>
 
@@ -73,12 +72,14 @@ struct Centering {
 };
 
 std::tuple<Tensor, Tensor, Tensor> group_norm_swish(
-    const Tensor& input,
+    const Tensor& strided,
     int64_t groups,
-    const Tensor& weight,
-    const Tensor& bias,
-    double epsilon,
-    double swish_scale) {
+    const Tensor& any_weight,
+    const Tensor& any_bias,
+    std::optional<double> eps,
+    std::optional<double> swish_scale) {
+  const Tensor input = strided.contiguous(), weight = floats(any_weight), bias = floats(any_bias);
+  const double epsilon = eps.value_or(1e-5);
   const Shape shape(input, groups);
   Tensor output = input.new_empty(input.sizes());
   Tensor mean = weight.new_empty({input.size(0), groups});
@@ -87,7 +88,7 @@ std::tuple<Tensor, Tensor, Tensor> group_norm_swish(
   const float* biases = bias.const_data_ptr<float>();
   float* means = mean.mutable_data_ptr<float>();
   float* scales = rstd.mutable_data_ptr<float>();
-  const float beta = swish_scale;
+  const float beta = swish_scale.value_or(1);
 
   dispatch(input, [&]<typename T>() {
     const T* x = input.const_data_ptr<T>();
@@ -110,10 +111,11 @@ std::tuple<Tensor, Tensor, Tensor> group_norm_swish(
       }
     });
   });
-  return {output, mean, rstd};
+  return {output, mean.to(input.scalar_type()), rstd.to(input.scalar_type())};
 }
 
-// Returns the gradients of the input, the weight and the bias.
+// Returns the gradients of the input, the weight and the bias. All tensors are contiguous, and
+// all but the first two are float32.
 std::tuple<Tensor, Tensor, Tensor> group_norm_swish_backward(
     const Tensor& grad,
     const Tensor& input,

@@ -433,7 +433,6 @@ Tensor quant_matmul(
   sizes.back() = weight.size(1);
   Tensor output = x.new_empty(sizes, dtype);
 
-  const auto floats = [](const Tensor& tensor) { return tensor.to(at::kFloat).contiguous(); };
   const bool is_integer = bias && bias->scalar_type() == at::kInt;
   const Tensor columns = floats(column_scale.expand(weight.size(1)));
   const Tensor rows = row_scale ? floats(*row_scale) : Tensor();

@@ -1,5 +1,5 @@
-// RMS norm, with an optional residual addition. All tensors are contiguous; gamma and rstd are
-// float32. A row is read from memory once: its second pass comes from the cache.
+// RMS norm, with an optional residual addition. A row is read from memory once: its second pass
+// comes from the cache.
 #include <cmath>
 
 #include "simd.h"
@@ -13,8 +13,9 @@ std::vector<int64_t> rstd_sizes(const Tensor& input, const Tensor& gamma) {
   return sizes;
 }
 
-// Returns (y, rstd, x), where x is input + residual, or the input itself.
-std::tuple<Tensor, Tensor, Tensor> rms_norm(
+// Returns (y, rstd, x), where x is input + residual, or the input itself. All tensors are
+// contiguous, and gamma is float32.
+std::tuple<Tensor, Tensor, Tensor> normalize(
     const Tensor& input,
     const std::optional<Tensor>& residual,
     const Tensor& gamma,
@@ -52,7 +53,18 @@ std::tuple<Tensor, Tensor, Tensor> rms_norm(
   return {output, rstd, summed};
 }
 
-// Returns the gradients of the input, to which `grad_sum` is added, and of gamma.
+std::tuple<Tensor, Tensor> rms_norm(const Tensor& input, const Tensor& gamma, double epsilon) {
+  auto [output, rstd, _] = normalize(input.contiguous(), std::nullopt, floats(gamma), epsilon);
+  return {output, rstd};
+}
+
+std::tuple<Tensor, Tensor, Tensor> add_rms_norm(
+    const Tensor& x1, const Tensor& x2, const Tensor& gamma, double epsilon) {
+  return normalize(x1.contiguous(), x2.contiguous(), floats(gamma), epsilon);
+}
+
+// Returns the gradients of the input, to which `grad_sum` is added, and of gamma. All tensors are
+// contiguous, and gamma and rstd are float32.
 std::tuple<Tensor, Tensor> rms_norm_backward(
     const Tensor& grad,
     const std::optional<Tensor>& grad_sum,
@@ -98,6 +110,7 @@ std::tuple<Tensor, Tensor> rms_norm_backward(
 
 TORCH_LIBRARY_FRAGMENT(npu_cpu, library) {
   library.def("rms_norm", &rms_norm);
+  library.def("add_rms_norm", &add_rms_norm);
   library.def("rms_norm_backward", &rms_norm_backward);
 }
 

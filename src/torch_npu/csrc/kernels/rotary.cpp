@@ -133,6 +133,20 @@ Tensor rotary(const Tensor& input, const Tensor& r1, const Tensor& r2, bool inte
   return output;
 }
 
+Tensor as_rows(Tensor tensor) {
+  while (tensor.dim() < 4) {
+    tensor = tensor.unsqueeze(0);
+  }
+  return tensor.stride(-1) == 1 ? tensor : tensor.contiguous();
+}
+
+// Takes the arguments of npu_rotary_mul, whose `rotate` is None here.
+template <bool kBack>
+Tensor rotary_mul(
+    const Tensor& x, const Tensor& r1, const Tensor& r2, std::string mode, const std::optional<Tensor>&) {
+  return rotary(as_rows(x), as_rows(r1), as_rows(r2), mode == "interleave", kBack).view(x.sizes());
+}
+
 // Returns the gradients of the input and of the two tables, which have the same shape. A thread
 // owns some rows of the tables and visits all that they were broadcast to, so no sums are shared.
 std::tuple<Tensor, Tensor, Tensor> rotary_backward(
@@ -189,7 +203,8 @@ std::tuple<Tensor, Tensor, Tensor> rotary_backward(
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(npu_cpu, library) {
-  library.def("rotary", &rotary);
+  library.def("rotary_mul", &rotary_mul<false>);
+  library.def("rotary_mul_back", &rotary_mul<true>);
   library.def("rotary_backward", &rotary_backward);
 }
 

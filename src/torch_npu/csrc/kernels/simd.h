@@ -191,6 +191,10 @@ void parallel_segments(int64_t rows, int64_t width, const Body& body) {
   });
 }
 
+inline Tensor floats(const Tensor& tensor) {
+  return tensor.to(at::kFloat).contiguous();
+}
+
 // Calls function.operator()<T>() for the tensor's element type.
 template <typename Function>
 void dispatch(const Tensor& tensor, Function&& function) {

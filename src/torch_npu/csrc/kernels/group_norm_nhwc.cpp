@@ -1,0 +1,114 @@
+// Group norm followed by swish, for an input that is (N, ..., C).
+#include <cmath>
+
+#include "simd.h"
+
+namespace npu::simd {
+namespace {
+
+// Positions whose sums are kept in float32, each channel's around the first of them.
+constexpr int64_t kBlock = 64;
+
+struct Sizes {
+  int64_t batch, positions, channels, blocks;
+
+  int64_t first_row(int64_t block) const {
+    return block / blocks * positions + block % blocks * kBlock;
+  }
+  int64_t rows_in(int64_t block) const {
+    return std::min(kBlock, positions - block % blocks * kBlock);
+  }
+};
+
+// For each block, a row of sums of the deviations from its first row, then a row of their squares.
+template <typename T>
+void sum_blocks(const T* input, const Sizes& sizes, float* all_sums) {
+  const int64_t width = sizes.channels;
+  parallel_rows(sizes.batch * sizes.blocks, kBlock * width, [=](int64_t begin, int64_t end) {
+    for (int64_t block = begin; block < end; ++block) {
+      const T* origin = input + sizes.first_row(block) * width;
+      float *sums = all_sums + 2 * block * width, *squares = sums + width;
+      std::fill_n(sums, 2 * width, 0.f);
+      for (int64_t row = 1; row < sizes.rows_in(block); ++row) {
+        for_packs(0, width, [=](int64_t i, auto count) {
+          const Pack deviation = load(origin + row * width + i, count) - load(origin + i, count);
+          store(sums + i, load(sums + i, count) + deviation, count);
+          store(squares + i, fmadd(deviation, deviation, load(squares + i, count)), count);
+        });
+      }
+    }
+  });
+}
+
+// The mean and variance of one batch item's channels [first, first + count).
+template <typename T>
+std::pair<double, double> merge_blocks(
+    const T* input, const Sizes& sizes, const float* sums, int64_t item, int64_t first, int64_t count) {
+  const int64_t width = sizes.channels;
+  const double origin = input[item * sizes.positions * width + first];
+  double total = 0, squares = 0;
+  for (int64_t block = item * sizes.blocks; block < (item + 1) * sizes.blocks; ++block) {
+    const T* block_origin = input + sizes.first_row(block) * width;
+    const int64_t rows = sizes.rows_in(block);
+    for (int64_t c = first; c < first + count; ++c) {
+      const double shift = static_cast<float>(block_origin[c]) - origin;
+      const double sum = sums[2 * block * width + c];
+      total += sum + rows * shift;
+      squares += sums[(2 * block + 1) * width + c] + shift * (2 * sum + rows * shift);
+    }
+  }
+  const double size = sizes.positions * count, offset = total / size;
+  return {origin + offset, std::max(squares / size - offset * offset, 0.0)};
+}
+
+Tensor group_norm_swish_nhwc(
+    const Tensor& strided, int64_t groups, const Tensor& weight, const Tensor& bias, double epsilon) {
+  const Tensor input = strided.contiguous(), gains = floats(weight), biases = floats(bias);
+  const int64_t batch = input.size(0), width = input.size(-1), in_group = width / groups;
+  const int64_t positions = input.numel() / batch / width;
+  const Sizes sizes{batch, positions, width, at::divup(positions, kBlock)};
+  Tensor output = input.new_empty(input.sizes());
+  Tensor block_sums = gains.new_empty({batch * sizes.blocks, 2, width});
+  Tensor affine = gains.new_empty({batch, 3, width}); // y = (x - [0]) * [1] + [2]
+  float *sums = block_sums.mutable_data_ptr<float>(), *terms = affine.mutable_data_ptr<float>();
+  const float *gain = gains.const_data_ptr<float>(), *shift = biases.const_data_ptr<float>();
+
+  dispatch(input, [&]<typename T>() {
+    const T* x = input.const_data_ptr<T>();
+    T* y = output.mutable_data_ptr<T>();
+    sum_blocks(x, sizes, sums);
+    parallel_rows(batch * groups, 8 * sizes.blocks * in_group, [=](int64_t begin, int64_t end) {
+      for (int64_t group = begin; group < end; ++group) {
+        const int64_t item = group / groups, first = group % groups * in_group;
+        const auto [mean, variance] = merge_blocks(x, sizes, sums, item, first, in_group);
+        const float center = mean, rstd = 1 / std::sqrt(variance + epsilon);
+        for (int64_t c = first; c < first + in_group; ++c) {
+          float* term = terms + 3 * item * width + c;
+          term[0] = center;
+          term[width] = rstd * gain[c];
+          term[2 * width] = shift[c] - (mean - center) * term[width];
+        }
+      }
+    });
+    parallel_rows(batch * positions, width, [=](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        const float* term = terms + 3 * (row / positions) * width;
+        for_packs(0, width, [=](int64_t i, auto count) {
+          const Pack centered = load(x + row * width + i, count) - load(term + i, count);
+          const Pack normed =
+              fmadd(centered, load(term + width + i, count), load(term + 2 * width + i, count));
+          store(y + row * width + i, normed / inverse_sigmoid(normed), count);
+        });
+      }
+    });
+  });
+  return output;
+}
+
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(npu_cpu, library) {
+  library.def("group_norm_swish_nhwc", &group_norm_swish_nhwc);
+}
+
+} // namespace npu::simd
