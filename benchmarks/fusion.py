@@ -35,7 +35,7 @@ def _compare(name: str, batch: int) -> None:
         warnings.simplefilter("ignore")  # that tracing is deprecated, and fixes Python's branches
         before, after = (torch.jit.trace(model, x, check_trace=False) for _ in range(2))
     fused = torch_npu.jit.optimize(after)
-    times = medians({"before": lambda: before(x), "after": lambda: after(x)}, rounds=12)
+    times = medians({"before": lambda: before(x), "after": lambda: after(x)}, rounds=25)
     print_row(
         name,
         str(batch),
