@@ -1,5 +1,6 @@
 // Group norm followed by swish, for an input that is (N, ..., C).
 #include <cmath>
+#include <vector>
 
 #include "simd.h"
 
@@ -28,37 +29,48 @@ void sum_blocks(const T* input, const Sizes& sizes, float* all_sums) {
     for (int64_t block = begin; block < end; ++block) {
       const T* origin = input + sizes.first_row(block) * width;
       float *sums = all_sums + 2 * block * width, *squares = sums + width;
-      std::fill_n(sums, 2 * width, 0.f);
-      for (int64_t row = 1; row < sizes.rows_in(block); ++row) {
-        for_packs(0, width, [=](int64_t i, auto count) {
-          const Pack deviation = load(origin + row * width + i, count) - load(origin + i, count);
-          store(sums + i, load(sums + i, count) + deviation, count);
-          store(squares + i, fmadd(deviation, deviation, load(squares + i, count)), count);
-        });
-      }
+      const int64_t rows = sizes.rows_in(block);
+      for_packs(0, width, [=](int64_t i, auto count) {
+        const Pack first = load(origin + i, count);
+        Pack sum, square;
+        for (int64_t row = 0; row < rows; ++row) {
+          prefetch(origin + (kBlock + row) * width + i);
+          const Pack deviation = load(origin + row * width + i, count) - first;
+          sum = sum + deviation, square = fmadd(deviation, deviation, square);
+        }
+        store(sums + i, sum, count), store(squares + i, square, count);
+      });
     }
   });
 }
 
-// The mean and variance of one batch item's channels [first, first + count).
+// The deviations of some values from an origin: their sum, and the sum of their squares.
+struct Deviations {
+  double sum = 0, squares = 0;
+
+  // `other` is for `count` values, whose own origin lies `shift` above this one.
+  void add(const Deviations& other, int64_t count, double shift) {
+    sum += other.sum + count * shift;
+    squares += other.squares + shift * (2 * other.sum + count * shift);
+  }
+};
+
+// For each channel of one batch item, around its first value.
 template <typename T>
-std::pair<double, double> merge_blocks(
-    const T* input, const Sizes& sizes, const float* sums, int64_t item, int64_t first, int64_t count) {
+std::vector<Deviations> merge_blocks(
+    const T* input, const Sizes& sizes, const float* all_sums, int64_t item) {
   const int64_t width = sizes.channels;
-  const double origin = input[item * sizes.positions * width + first];
-  double total = 0, squares = 0;
+  const T* origin = input + item * sizes.positions * width;
+  std::vector<Deviations> channels(width);
   for (int64_t block = item * sizes.blocks; block < (item + 1) * sizes.blocks; ++block) {
-    const T* block_origin = input + sizes.first_row(block) * width;
+    const T* first = input + sizes.first_row(block) * width;
+    const float* sums = all_sums + 2 * block * width;
     const int64_t rows = sizes.rows_in(block);
-    for (int64_t c = first; c < first + count; ++c) {
-      const double shift = static_cast<float>(block_origin[c]) - origin;
-      const double sum = sums[2 * block * width + c];
-      total += sum + rows * shift;
-      squares += sums[(2 * block + 1) * width + c] + shift * (2 * sum + rows * shift);
+    for (int64_t c = 0; c < width; ++c) {
+      channels[c].add({sums[c], sums[width + c]}, rows, double(first[c]) - double(origin[c]));
     }
   }
-  const double size = sizes.positions * count, offset = total / size;
-  return {origin + offset, std::max(squares / size - offset * offset, 0.0)};
+  return channels;
 }
 
 Tensor group_norm_swish_nhwc(
@@ -77,16 +89,25 @@ Tensor group_norm_swish_nhwc(
     const T* x = input.const_data_ptr<T>();
     T* y = output.mutable_data_ptr<T>();
     sum_blocks(x, sizes, sums);
-    parallel_rows(batch * groups, 8 * sizes.blocks * in_group, [=](int64_t begin, int64_t end) {
-      for (int64_t group = begin; group < end; ++group) {
-        const int64_t item = group / groups, first = group % groups * in_group;
-        const auto [mean, variance] = merge_blocks(x, sizes, sums, item, first, in_group);
-        const float center = mean, rstd = 1 / std::sqrt(variance + epsilon);
-        for (int64_t c = first; c < first + in_group; ++c) {
-          float* term = terms + 3 * item * width + c;
-          term[0] = center;
-          term[width] = rstd * gain[c];
-          term[2 * width] = shift[c] - (mean - center) * term[width];
+    parallel_rows(batch, 8 * sizes.blocks * width, [=](int64_t begin, int64_t end) {
+      for (int64_t item = begin; item < end; ++item) {
+        const std::vector<Deviations> channels = merge_blocks(x, sizes, sums, item);
+        const T* origin = x + item * positions * width;
+        for (int64_t first = 0; first < width; first += in_group) {
+          Deviations group;
+          for (int64_t c = first; c < first + in_group; ++c) {
+            group.add(channels[c], positions, double(origin[c]) - double(origin[first]));
+          }
+          const double size = positions * in_group, offset = group.sum / size;
+          const double mean = double(origin[first]) + offset;
+          const double variance = std::max(group.squares / size - offset * offset, 0.0);
+          const float center = mean, rstd = 1 / std::sqrt(variance + epsilon);
+          for (int64_t c = first; c < first + in_group; ++c) {
+            float* term = terms + 3 * item * width + c;
+            term[0] = center;
+            term[width] = rstd * gain[c];
+            term[2 * width] = shift[c] - (mean - center) * term[width];
+          }
         }
       }
     });
