@@ -151,3 +151,19 @@ def encoder_layer_fast_path():
             ones(1, 3, 8, dtype=torch.float32), 8, 2, *attention.parameters(),
             False, False, 1e-5, *norms, *linears,
         )  # fmt: skip
+
+
+@case("refused", "float16 for `query`", BEFORE_950)  # vllm-project/vllm-ascend#16359
+def gated_delta_rule_in_float16():
+    x, lengths = ones(4, 1, 16), torch.tensor([4], dtype=torch.int32).npu()
+    torch_npu.npu_chunk_gated_delta_rule(
+        x, x, x, beta=ones(4, 1), initial_state=ones(1, 1, 16, 16), actual_seq_lengths=lengths
+    )
+
+
+@case("differs", "past position 512", BEFORE_950)  # vllm-project/vllm-ascend#15503
+def long_decode_with_one_row_of_mask():
+    cache, mask = ones(1, 1, 528, 16), ~ones(1, 1, 1, 528, dtype=torch.bool)
+    torch_npu.npu_fused_infer_attention_score(
+        ones(1, 1, 1, 16), cache, cache, atten_mask=mask, num_heads=1, input_layout="BNSD"
+    )

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import warnings
 
 import pytest
@@ -128,3 +129,17 @@ def test_cpu_code_is_not_judged(configure, findings):
         findings(lambda: torch.ones([2] * 9).bfloat16().double().long().mT @ torch.ones(2).long())
         == []
     )
+
+
+def test_a_check_keeps_nothing_from_step_to_step(tmp_path):
+    weight = torch.ones(2, device="npu", requires_grad=True)
+
+    def live_objects_after(steps):
+        for step in range(steps):
+            (weight.expand(step + 1, 2).double() * 2).sum().backward()
+        gc.collect()
+        return len(gc.get_objects())
+
+    with Recorder(tmp_path):
+        early = live_objects_after(20)
+        assert live_objects_after(500) - early < 100
