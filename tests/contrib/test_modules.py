@@ -14,3 +14,10 @@ def test_byte_mask_dropout():
     assert layer.eval()(x).tolist() == [1] * 64
     assert layer.train()(x) is x
     assert set(x.tolist()) == {0, 4}
+
+
+def test_byte_mask_dropout_has_the_gradient_of_its_mask():
+    x = torch.ones(64, device="npu", requires_grad=True)
+    y = DropoutWithByteMask(0.5)(x)
+    y.sum().backward()
+    assert torch.equal(x.grad, y)
