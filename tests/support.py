@@ -15,6 +15,10 @@ FLOAT_DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 cpu_backing_only = pytest.mark.skipif(BACKING != "cpu", reason="is about the CPU backing")
 
 
+def not_on_torch_2_11(reason):
+    return pytest.mark.skipif(torch.__version__ < "2.12", reason=f"in torch 2.11, {reason}")
+
+
 def move(values, device):
     """Copies of all tensors in `values` on `device`, as leaves that keep requires_grad."""
 

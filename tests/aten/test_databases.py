@@ -53,7 +53,7 @@ def test_operator(op):
 
     differentiable = op.supports_autograd and torch.float32 in op.supported_backward_dtypes("cpu")
     samples = op.sample_inputs("cpu", torch.float32, requires_grad=differentiable)
-    has_values = not (op.has_nondeterministic_output or "empty" in op.name)
+    has_values = not (getattr(op, "has_nondeterministic_output", False) or "empty" in op.name)
     require_some(compare_samples(samples, run, SAMPLE_LIMIT, has_values))
 
 

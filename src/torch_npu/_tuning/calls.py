@@ -130,7 +130,11 @@ class Call(NamedTuple):
         specs = [value for value in self.values if isinstance(value, TensorSpec)]
         try:
             arguments = self.make_arguments("meta")
-            tensors = tree_leaves((arguments, self.overload(**arguments)))
+            if self.operator == "aten::_convolution":  # torch 2.11 has no meta kernel for it
+                results = torch.ops.aten.convolution(*list(arguments.values())[:9])
+            else:
+                results = self.overload(**arguments)
+            tensors = tree_leaves((arguments, results))
         except (RuntimeError, ValueError, IndexError, ZeroDivisionError) as error:
             raise BadRecord(f"its arguments do not fit together ({first_line(error)})") from None
         elements = max(

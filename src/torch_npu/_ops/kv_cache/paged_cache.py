@@ -172,7 +172,7 @@ def _(
     check_rank("block_tables", block_tables, 2)
     check_dtype("block_tables", block_tables, INDICES)
     check_dtype("seq_lens", seq_lens, INDICES)
-    check_shape("seq_lens", seq_lens, [block_tables.shape[0] + is_seq_lens_cumsum])
+    check_shape("seq_lens", seq_lens, [block_tables.shape[0] + int(is_seq_lens_cumsum)])
     if seq_offset is not None:
         check_dtype("seq_offset", seq_offset, INDICES)
         check_shape("seq_offset", seq_offset, block_tables.shape[:1])
