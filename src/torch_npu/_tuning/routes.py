@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from torch_npu._backing import backing
+from torch_npu._native import load_kernels
 from torch_npu._tuning.calls import CONVOLUTIONS, FUSED, Call, overload_of
 from torch_npu._tuning.tiles import scaled_tiles
 
@@ -68,6 +69,9 @@ def _algorithms_for(call: Call) -> list[str]:
     if backing().type == "cpu" and not arguments["transposed"]:
         if arguments["groups"] == 1 and set(arguments["dilation"]) == {1}:
             names += ["gemm"] if is_backward else ["gemm", "matmul", "matmul_transposed"]
+            is_3x3 = arguments["weight"].shape[2:] == (3, 3) and set(arguments["stride"]) == {1}
+            if is_3x3 and not is_backward:
+                names += ["winograd_2x2", "winograd_4x4"]
         if not is_backward and torch.backends.mkldnn.is_available():
             names.append("onednn")
     return names
@@ -127,6 +131,13 @@ def _matmul(op: Any, arguments: dict[str, Any], transposed: bool = False) -> Any
     return result.unflatten(2, windows.shape[2:4])
 
 
+def _winograd(kernel: str, op: Any, arguments: dict[str, Any]) -> Any:
+    """Fewer multiplications, for the price of transforming the input and the weights."""
+    load_kernels("winograd")
+    tensors = arguments["input"], arguments["weight"], arguments["bias"]
+    return getattr(torch.ops.npu_cpu, kernel).default(*tensors, *_pairs(arguments, "padding"))
+
+
 def _onednn(op: Any, arguments: dict[str, Any]) -> Any:
     """PyTorch never picks it for a small input."""
     x, weight = arguments["input"].contiguous(), arguments["weight"].contiguous()
@@ -152,4 +163,5 @@ _ALGORITHMS: dict[str, Callable[[Any, dict[str, Any]], Any]] = {
     "matmul": _matmul,
     "matmul_transposed": functools.partial(_matmul, transposed=True),
     "onednn": _onednn,
+    **{name: functools.partial(_winograd, name) for name in ("winograd_2x2", "winograd_4x4")},
 }
