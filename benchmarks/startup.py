@@ -19,7 +19,7 @@ def main(only: str) -> None:
     print_header("Import", "Seconds")
     if only in "later":
         alone = functools.partial(import_torch, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
-        times = medians({"alone": alone, "ours": import_torch}, rounds=7)
+        times = medians({"alone": alone, "ours": import_torch}, rounds=11)
         print_row("torch alone", f"{times['alone']:.2f}")
         print_row("later imports, on top of that", f"{times['ours'] - times['alone']:.2f}")
     if only in "first":

@@ -1,5 +1,6 @@
 """Entry points that must keep working when `import torch_npu` fails, so they live outside it."""
 
+import gc
 import os
 import warnings
 
@@ -9,12 +10,17 @@ starts_device = True
 
 def autoload() -> None:
     """Start the device at the end of `import torch`, which a failure here must never break."""
+    collects = gc.isenabled()
+    gc.disable()  # the import leaves little garbage, and looking for it took a quarter of its time
     try:
         import torch_npu  # noqa: F401
     except Exception as error:
         warnings.warn(
             f"torch_npu could not start, so there is no npu device: {error}", stacklevel=2
         )
+    finally:
+        if collects:
+            gc.enable()
 
 
 def check_variables(folder: str) -> dict[str, str]:

@@ -64,3 +64,16 @@ def test_libraries_find_upstreams_distribution_only_while_the_device_is_on():
     assert "torch_npu" not in {found.name for found in importlib.metadata.distributions()}
     code = "import torch_npu, importlib.metadata; importlib.metadata.version('torch-npu')"
     assert "PackageNotFoundError" in run_python(code, False, TORCH_NPU_BACKING="off").stderr
+
+
+def test_a_first_use_of_an_operator_can_be_anywhere():
+    run_python("""
+        import gc
+        import torch
+        import torch_npu
+        assert gc.isenabled() and "npu_swiglu" in dir(torch_npu)
+        gate = torch.compile(lambda x: torch_npu.npu_swiglu(x), backend="eager", fullgraph=True)
+        assert gate(torch.zeros(2).npu()).tolist() == [0]
+        from torch_npu import npu_rms_norm
+        assert "gamma" in npu_rms_norm.__doc__
+    """)

@@ -11,18 +11,23 @@ from torch_npu._ops.format.factories import empty_with_format, empty_with_swappe
 
 __version__ = utils.collect_env.get_torch_npu_version()
 
-_operators = _ops.public_functions()
-globals().update(_operators)
+_operators = {op.base_name for op in _ops.OPERATORS.values()}
 __all__ = ["Format", "atb", "distributed", "jit", "multiprocessing", "npu", "utils"]
 __all__ += ["empty_with_format", "empty_with_swapped_memory"]
 __all__ += sorted(name for name in _operators if not name.startswith("_"))
 
 
 def __getattr__(name: str) -> _Any:
+    if name in _operators:  # making all of them would be a tenth of our import time
+        return globals().setdefault(name, _ops.public_function(name))
     if name in ("contrib", "optim", "profiler"):  # most programs never use these
         return _import_module(f"{__name__}.{name}")
     detail = ": torch-npu-anywhere does not implement that operator" if "npu_" in name else ""
     raise AttributeError(f"module 'torch_npu' has no attribute {name!r}{detail}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_operators})
 
 
 if _torch_npu_entry.starts_device:

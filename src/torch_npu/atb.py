@@ -1,8 +1,6 @@
 """The operators that upstream publishes as `torch_npu.atb.<name>`."""
 
-import torch
-
-import torch_npu._ops  # noqa: F401 (it defines the operators)
+from torch_npu._ops import public_function
 
 _NAMES = [
     "_npu_flash_attention_prefix_v2",
@@ -16,4 +14,4 @@ _NAMES = [
     "npu_self_attention_prefix_encoder",
 ]
 
-globals().update({name: getattr(torch.ops.npu, name) for name in _NAMES})
+globals().update({name: public_function(name) for name in _NAMES})

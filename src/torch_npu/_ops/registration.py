@@ -45,15 +45,13 @@ def connect(backing: str) -> None:
         _library.impl(op.name, _backing_kernel(op, backing), backing.upper())
 
 
-def public_functions() -> dict[str, Callable[..., Any]]:
-    """What `torch_npu.<name>` is for each operator."""
-    functions: dict[str, Callable[..., Any]] = {}
-    for op in OPERATORS.values():
-        if op.public_wrapper or op.base_name not in functions:
-            function = op.public_wrapper or getattr(torch.ops.npu, op.base_name)
-            function.__doc__ = inspect.cleandoc(op.reference.__doc__ or "")
-            functions[op.base_name] = function
-    return functions
+def public_function(name: str) -> Callable[..., Any]:
+    """What `torch_npu.<name>` is."""
+    overloads = [op for op in OPERATORS.values() if op.base_name == name]
+    op = next((op for op in overloads if op.public_wrapper), overloads[0])
+    function = op.public_wrapper or getattr(torch.ops.npu, name)
+    function.__doc__ = inspect.cleandoc(op.reference.__doc__ or "")
+    return function
 
 
 @functools.cache
