@@ -1,29 +1,31 @@
 """The time that torch_npu adds to `import torch`"""
 
-import functools
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
-import time
 
-from benchmarks._timing import medians, print_header, print_row
+from benchmarks._timing import print_header, print_row
+
+PROGRAM = "from time import perf_counter as now; start = now(); import torch; print(now() - start)"
 
 
-def import_torch(**variables: str) -> None:
-    command = [sys.executable, "-c", "import torch"]
-    subprocess.run(command, env={**os.environ, **variables}, check=True, capture_output=True)
+def seconds_to_import(**variables: str) -> float:
+    command, environment = [sys.executable, "-c", PROGRAM], {**os.environ, **variables}
+    return float(subprocess.run(command, env=environment, check=True, capture_output=True).stdout)
 
 
 def main(only: str) -> None:
     print_header("Import", "Seconds")
     if only in "later":
-        alone = functools.partial(import_torch, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
-        times = medians({"alone": alone, "ours": import_torch}, rounds=11)
-        print_row("torch alone", f"{times['alone']:.2f}")
-        print_row("later imports, on top of that", f"{times['ours'] - times['alone']:.2f}")
+        turns = [
+            [seconds_to_import(TORCH_DEVICE_BACKEND_AUTOLOAD=on) for on in "01"] for _ in range(11)
+        ]
+        alone, ours = map(statistics.median, zip(*turns, strict=True))
+        print_row("torch alone", f"{alone:.2f}")
+        print_row("later imports, on top of that", f"{ours - alone:.2f}")
     if only in "first":
         with tempfile.TemporaryDirectory() as empty_cache:
-            started = time.perf_counter()
-            import_torch(XDG_CACHE_HOME=empty_cache)
-            print_row("first, with an empty cache", f"{time.perf_counter() - started:.0f}")
+            seconds = seconds_to_import(XDG_CACHE_HOME=empty_cache)
+            print_row("first, with an empty cache", f"{seconds:.0f}")
