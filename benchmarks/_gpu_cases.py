@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.samples import Make, Sample
 
 sys.path.append(str(Path(__file__).parent.parent / "examples"))
 from tiny_llama import FusedOps, PlainOps, TinyLlama

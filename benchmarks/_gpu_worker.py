@@ -15,8 +15,8 @@ from benchmarks import _gpu_cases as cases
 from benchmarks._timing import medians
 from benchmarks.kernels import _copy, _Pass
 from torch_npu._ops import OPERATORS
-from torch_npu._ops.declaration import Arguments, Operator, parameters_of
-from torch_npu._ops.samples import Make
+from torch_npu._ops._core.declaration import Arguments, Operator, parameters_of
+from torch_npu._ops._core.samples import Make
 
 Variants = dict[str, Callable[[], object]]
 #: A section of the report, a row's name, its pass, and what to time for it.

@@ -14,8 +14,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from benchmarks._timing import medians, print_header, print_row
 from torch_npu._ops import OPERATORS
-from torch_npu._ops.declaration import Arguments, Operator, parameters_of
-from torch_npu._ops.samples import Make
+from torch_npu._ops._core.declaration import Arguments, Operator, parameters_of
+from torch_npu._ops._core.samples import Make
 
 DTYPES = (torch.float32, torch.bfloat16)
 

@@ -12,7 +12,7 @@ import torch
 
 from benchmarks._networks import NETWORKS, load, relative_error
 from benchmarks._timing import medians, print_header, print_row
-from torch_npu._observers import set_observer
+from torch_npu._runtime.observers import set_observer
 from torch_npu._tuning.bank import Bank
 from torch_npu._tuning.dump import read_dump
 from torch_npu._tuning.routes import take_route

@@ -53,11 +53,11 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
         return
     from torch_npu._check.recorder import save_now
     from torch_npu._check.report import Report
-    from torch_npu._settings import settings
+    from torch_npu._chip import chosen_chip
 
     save_now()
     if folder := session.config.stash.get(_folder, None):
-        report = Report.read(folder, settings().chip)
+        report = Report.read(folder, chosen_chip())
         session.config.stash[_report_text] = report.as_text()
         if report.exit_status() and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -30,7 +30,7 @@ def _fresh_state():
 def _no_device_asserts(monkeypatch):
     """On a GPU, one test of a bad index would break every later test in the process."""
     if os.environ["TORCH_NPU_BACKING"] == "cuda":
-        from torch_npu._ops.checks import fail
+        from torch_npu._ops._core.checks import fail
 
         monkeypatch.setattr(torch, "_assert_async", lambda holds, text="": holds or fail(text))
 
@@ -39,12 +39,14 @@ def _no_device_asserts(monkeypatch):
 def configure():
     """Changes TORCH_NPU_SOC or TORCH_NPU_LIMITS for one test, as far as the chip's rules go."""
     from torch_npu import _limits, _rules
-    from torch_npu._settings import settings
+    from torch_npu._chip import chosen_chip
+    from torch_npu._runtime.settings import settings
 
     def apply(**variables):
         for name, value in variables.items():
             patch.setenv(name, value)
         settings.cache_clear()
+        chosen_chip.cache_clear()
         _limits._warned.clear()
         _rules.arm()
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from torch_npu import _kernels
-from torch_npu._native import core
+from torch_npu._runtime.native import core
 
 
 @pytest.fixture(autouse=True)

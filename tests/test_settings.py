@@ -3,17 +3,22 @@ from pathlib import Path
 import pytest
 
 from torch_npu._backing import Backing
-from torch_npu._settings import Settings
+from torch_npu._chip import chip_in
+from torch_npu._runtime.settings import Settings
 
 
 def test_defaults():
-    settings = Settings.parse({"TORCH_NPU_SOC": " "})
-    assert (settings.backing, settings.chip.name, settings.limits) == (None, "Ascend910B3", "error")
+    settings = Settings.parse({})
+    assert (settings.backing, chip_in({"TORCH_NPU_SOC": " "}).name, settings.limits) == (
+        None,
+        "Ascend910B3",
+        "error",
+    )
 
 
 @pytest.mark.parametrize("text", ["Ascend910A", "ASCEND910A", " ascend910a\r\n", "910a"])
 def test_chip_names_as_people_type_them(text):
-    assert Settings.parse({"TORCH_NPU_SOC": text}).chip.soc_version == 102
+    assert chip_in({"TORCH_NPU_SOC": text}).soc_version == 102
 
 
 def test_other_settings_as_people_type_them():
@@ -42,7 +47,7 @@ def test_visible_devices(text, count):
 )
 def test_a_wrong_value_names_the_variable_and_the_value(variable, text):
     with pytest.raises(ValueError, match=f"{variable}='{text}'"):
-        Settings.parse({variable: text})
+        (chip_in if variable == "TORCH_NPU_SOC" else Settings.parse)({variable: text})
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Regenerates the tables in `src/torch_npu/_chips` from checkouts of upstream's two repositories.
+"""Regenerates the tables in `src/torch_npu/_chip` from checkouts of upstream's two repositories.
 
 Only facts are taken: names, chip families, dtypes and ranks.
 
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import click
 
-TABLES = Path(__file__).parent.parent / "src/torch_npu/_chips"
+TABLES = Path(__file__).parent.parent / "src/torch_npu/_chip"
 FUNCTION_PAGES = ("", "-Tensor", "-nn-functional", "-linalg", "-fft", "-special")
 FAMILIES = {
     "910A": r"Atlas ?训练系列",

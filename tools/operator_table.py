@@ -10,7 +10,7 @@ from pathlib import Path
 import torch_npu
 from torch_npu._kernels import find_kernel
 from torch_npu._ops import OPERATORS
-from torch_npu._ops.declaration import Operator
+from torch_npu._ops._core.declaration import Operator
 
 HEADER = """\
 # Operators

@@ -5,8 +5,8 @@ from typing import Any as _Any
 
 import _torch_npu_entry
 from torch_npu import _C, _device, _ops, atb, distributed, jit, multiprocessing, npu, utils  # noqa: F401
-from torch_npu._dtypes import *  # noqa: F403
-from torch_npu._formats import Format
+from torch_npu._chip.dtypes import *  # noqa: F403
+from torch_npu._chip.formats import Format
 from torch_npu._ops.format.factories import empty_with_format, empty_with_swapped_memory
 
 __version__ = utils.collect_env.get_torch_npu_version()

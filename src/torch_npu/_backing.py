@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from torch_npu._settings import MAX_DEVICES, Settings, settings
+from torch_npu._runtime.settings import MAX_DEVICES, Settings, settings
 
 GPU_RULE = (
     "torch_npu is off, because this machine has a GPU and PyTorch allows one accelerator in a "

@@ -6,8 +6,9 @@ import torch
 
 from torch_npu import _aten, _compile, _ops, _patches, _probes, _rules, distributed, npu
 from torch_npu._backing import GPU_RULE, backing, has_matrix_units
-from torch_npu._native import core
-from torch_npu._settings import settings
+from torch_npu._chip import chosen_chip
+from torch_npu._runtime.native import core
+from torch_npu._runtime.settings import settings
 from torch_npu._tuning import bank
 
 
@@ -25,7 +26,7 @@ def start() -> None:
         backing=torch.device(chosen.type),
         backing_count=chosen.device_count,
         device_count=chosen.npu_count,
-        capacity=settings().chip.memory,
+        capacity=chosen_chip().memory,
         slow_half=not has_matrix_units(torch.float16),
         slow_bfloat16=not has_matrix_units(torch.bfloat16),
         overridden=[override.name for override in overrides if override.key == "PrivateUse1"],

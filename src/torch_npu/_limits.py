@@ -4,8 +4,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch_npu._chips.rules import Rule
-from torch_npu._settings import settings
+from torch_npu._chip import chosen_chip
+from torch_npu._chip.rules import Rule
+from torch_npu._runtime.settings import settings
 
 #: Takes every finding in place of raising or warning, while `torch-npu check` runs the program.
 recorder: Callable[[Rule, Sequence[Any]], None] | None = None
@@ -19,7 +20,7 @@ class ChipLimitError(RuntimeError):
 
 def report(rule: Rule, arguments: Sequence[Any] = ()) -> None:
     """Raise, warn or carry on, as the rule's kind and TORCH_NPU_LIMITS say."""
-    chip, mode = settings().chip, settings().limits
+    chip, mode = chosen_chip(), settings().limits
     if chip.family not in rule.families:
         return
     if recorder:

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.utils.dlpack import DLDeviceType
 
-from torch_npu import _formats
 from torch_npu._aten import autocast
 from torch_npu._backing import backing
-from torch_npu._native import core
+from torch_npu._chip import formats
+from torch_npu._runtime.native import core
 from torch_npu.multiprocessing import reductions
 from torch_npu.utils import storage
 
@@ -22,7 +22,7 @@ def apply() -> None:
         # first for the same cores. The setting is per thread: other threads stay as they were.
         torch.autograd.set_multithreading_enabled(False)
     autocast.register()
-    core().register_formats(_formats.describe, _formats.restore)
+    core().register_formats(formats.describe, formats.restore)
 
     if torch.cuda.device_count():
         _wrap(torch.autograd, "_engine_run_backward", _explain_cuda_backward)
@@ -75,7 +75,7 @@ def _clone_storage(original: Callable[..., Any], self: torch.UntypedStorage) -> 
     # deepcopy clones storages, and on a chip the copy has the same format.
     copy = original(self)
     if self.device.type == "npu":
-        _formats.copy_label(self, copy)
+        formats.copy_label(self, copy)
     return copy
 
 

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from torch_npu._check.report import Finding, Report
-from torch_npu._chips import CHIPS
+from torch_npu._chip import CHIPS
 from torch_npu.cli import cli
 
 

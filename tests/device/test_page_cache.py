@@ -1,7 +1,7 @@
 import torch
 
 from tests.support import cpu_backing_only
-from torch_npu._native import core
+from torch_npu._runtime.native import core
 
 pytestmark = cpu_backing_only
 MEGABYTE = 2**20

@@ -16,7 +16,7 @@ import torch_npu
 from tests.distributed.world import join_world, on_every_rank, run_ranks
 from tests.support import not_on_torch_2_11
 from torch_npu._limits import ChipLimitError
-from torch_npu._settings import settings
+from torch_npu._runtime.settings import settings
 from torch_npu.distributed._nccl import enough_gpus
 
 

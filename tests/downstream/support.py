@@ -6,7 +6,7 @@ from collections import Counter
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
-from torch_npu._observers import set_observer
+from torch_npu._runtime.observers import set_observer
 
 LAYERS = 2
 VOCABULARY = 64

@@ -6,9 +6,9 @@ import torch
 
 import torch_npu
 from tests.fusion import spellings
-from torch_npu._fusion.fx import FxGraph
-from torch_npu._fusion.matching import fuse
-from torch_npu._fusion.patterns import EXACT
+from torch_npu._compile.fusion.fx import FxGraph
+from torch_npu._compile.fusion.matching import fuse
+from torch_npu._compile.fusion.patterns import EXACT
 
 FUSED = {
     spellings.group_norm_silu: "group_norm_swish",

@@ -6,8 +6,8 @@ from torch.utils._pytree import tree_map_only
 
 from tests.support import FLOAT_DTYPES, tensors_in
 from torch_npu import _kernels
-from torch_npu._native import core
 from torch_npu._ops import OPERATORS
+from torch_npu._runtime.native import core
 
 dtypes = st.sampled_from(FLOAT_DTYPES)
 #: Around the vector widths, and past the size at which a second thread joins in.

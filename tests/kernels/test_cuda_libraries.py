@@ -18,8 +18,8 @@ from tests.triton_kernels.runner import call_kernel
 from torch_npu import _kernels
 from torch_npu._kernels.attention import BACKWARD, FAR, FORWARD, Attention, Span
 from torch_npu._kernels.cuda import attention as kernel
+from torch_npu._ops._core.samples import Make
 from torch_npu._ops.attention._core import attend_backward_by_tiles, attend_by_tiles
-from torch_npu._ops.samples import Make
 
 
 def scores_of(q, k, scale, bias=None, causal=False, window=(-1, -1)):

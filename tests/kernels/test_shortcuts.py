@@ -6,9 +6,9 @@ import torch
 import torch_npu
 from tests.support import FLOAT_DTYPES, cpu_backing_only, move
 from torch_npu import _kernels
-from torch_npu._native import core
 from torch_npu._ops import OPERATORS
-from torch_npu._ops.samples import Make
+from torch_npu._ops._core.samples import Make
+from torch_npu._runtime.native import core
 
 pytestmark = cpu_backing_only
 

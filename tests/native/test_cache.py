@@ -12,16 +12,16 @@ import pytest
 import torch
 
 from tests.support import run_python
-from torch_npu._native import BuildError, compiler
-from torch_npu._native.cache import ensure_built, entry_for
-from torch_npu._native.targets import Target
+from torch_npu._runtime.native import BuildError, compiler
+from torch_npu._runtime.native.cache import ensure_built, entry_for
+from torch_npu._runtime.native.targets import Target
 
 SOURCE = 'extern "C" __attribute__((visibility("default"))) int answer() { return 42; }\n'
 BUILD = """
 import _torch_npu_entry, os, pathlib
 _torch_npu_entry.starts_device = False
-from torch_npu._native.cache import ensure_built
-from torch_npu._native.targets import Target
+from torch_npu._runtime.native.cache import ensure_built
+from torch_npu._runtime.native.targets import Target
 ensure_built(Target("tiny", ((pathlib.Path(os.environ["SOURCE"]),),), (), ()))
 """
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import torch_npu
-from torch_npu._options import options
+from torch_npu._chip.options import options
 
 
 @pytest.fixture(autouse=True)

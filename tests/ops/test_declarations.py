@@ -7,8 +7,8 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 import torch_npu
 from tests.support import FLOAT_DTYPES, move, tensors_in
 from torch_npu._ops import OPERATORS
-from torch_npu._ops.declaration import parameters_of
-from torch_npu._ops.samples import Make
+from torch_npu._ops._core.declaration import parameters_of
+from torch_npu._ops._core.samples import Make
 
 ALL = list(OPERATORS.values())
 SAMPLED = [op for op in ALL if op.sample_source]

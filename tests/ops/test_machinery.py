@@ -22,9 +22,15 @@ def test_an_operator_that_is_not_implemented_is_absent():
 
 
 def test_an_argument_that_is_not_implemented_raises():
-    from torch_npu._ops.declaration import Operator
+    from torch_npu._ops._core.declaration import Operator
 
-    options = {"differentiable": (), "hints": ["sync"], "any_device": (), "on_npu": False}
+    options = {
+        "differentiable": (),
+        "hints": ["sync"],
+        "ignored": {},
+        "any_device": (),
+        "on_npu": False,
+    }
     op = Operator(
         "npu_twice(Tensor self, int mode=0, bool sync=False) -> Tensor",
         lambda self: 2 * self,

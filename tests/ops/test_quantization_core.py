@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import torch_npu
 from tests.kernels.harness import tensors
-from torch_npu._ops.quantization import _elements, _products, _scales
-from torch_npu._ops.quantization._elements import E1M2, E2M1, HIFLOAT8, INT4, INT32, decode, encode
+from torch_npu._ops._lib import elements, products, scales
+from torch_npu._ops._lib.elements import E1M2, E2M1, HIFLOAT8, INT4, INT32, decode, encode
 
 
 def test_dtype_constants_have_upstreams_numbers():
@@ -15,12 +15,12 @@ def test_dtype_constants_have_upstreams_numbers():
 
 
 def test_dtype_numbers_are_pytorchs():
-    for number, name in _elements._NAMES.items():
+    for number, name in elements._NAMES.items():
         if number < 256:
             assert torch.ops.aten.add.int(getattr(torch, name), 0) == number
 
 
-@pytest.mark.parametrize("element", [e for e in _elements.ELEMENTS if e.bits <= 8], ids=str)
+@pytest.mark.parametrize("element", [e for e in elements.ELEMENTS if e.bits <= 8], ids=str)
 def test_every_finite_code_survives_a_round_trip(element):
     codes = torch.arange(256, dtype=torch.uint8)
     values = decode(codes, element).float()
@@ -30,7 +30,7 @@ def test_every_finite_code_survives_a_round_trip(element):
     assert torch.equal(again, codes if element.bits == 4 else codes[finite])
 
 
-@pytest.mark.parametrize("element", [e for e in _elements.ELEMENTS if e.bits <= 8], ids=str)
+@pytest.mark.parametrize("element", [e for e in elements.ELEMENTS if e.bits <= 8], ids=str)
 def test_encoding_finds_the_nearest_value(element):
     grid = decode(torch.arange(256, dtype=torch.uint8), element).float()
     x = torch.randn(512) * 2.0 ** torch.randint(-24, 18, (512,))
@@ -61,16 +61,16 @@ def test_bit_layouts():
 
 
 def test_packed_scales_unpack():
-    packed = _scales.pack_scale(torch.tensor([-1.5, 1 + 2**-11]), torch.tensor([-3.0, 999]))
-    assert _scales.scale_values(packed).tolist() == [-1.5, 1]
-    assert _scales.packed_offset(packed).tolist() == [-3, 255]
+    packed = scales.pack_scale(torch.tensor([-1.5, 1 + 2**-11]), torch.tensor([-3.0, 999]))
+    assert scales.scale_values(packed).tolist() == [-1.5, 1]
+    assert scales.packed_offset(packed).tolist() == [-3, 255]
 
 
 @pytest.mark.parametrize("dim", [0, 1, -1])
 def test_mx_round_trip_is_close(dim):
     x = torch.randn(3, 70, 34) * 2.0 ** torch.randint(-9, 9, (3, 70, 1))
-    codes, scale = _scales.mx_quantize(x, _elements.E4M3, dim, scale_alg=1)
-    restored = _scales.mx_dequantize(codes.float(), scale, dim)
+    codes, scale = scales.mx_quantize(x, elements.E4M3, dim, scale_alg=1)
+    restored = scales.mx_dequantize(codes.float(), scale, dim)
     assert ((restored - x).abs() <= x.abs() / 16 + x.abs().amax(dim, keepdim=True) / 2**16).all()
 
 
@@ -78,6 +78,6 @@ def test_mx_round_trip_is_close(dim):
 def test_integer_products_are_exact(data, m, k, n):
     left, right = (data.draw(tensors(shape, torch.int8, std=40)) for shape in [(m, k), (k, n)])
     expected = left.int() @ right.int()
-    assert torch.equal(_products.product(left, right), expected)
-    assert torch.equal(_products.product(left, right[None])[0], expected)
-    assert torch.equal(_products._cuda_product(left, right), expected)
+    assert torch.equal(products.product(left, right), expected)
+    assert torch.equal(products.product(left, right[None])[0], expected)
+    assert torch.equal(products._cuda_product(left, right), expected)

@@ -10,8 +10,7 @@ import torch_npu
 from tests.rules.cases import CASES
 from torch_npu._check.recorder import Recorder
 from torch_npu._check.report import Report
-from torch_npu._chips import CHIPS
-from torch_npu._settings import settings
+from torch_npu._chip import CHIPS, chosen_chip
 
 ONE_OF_EACH_FAMILY = {chip.family: chip.name for chip in CHIPS}
 
@@ -21,7 +20,7 @@ def findings(tmp_path):
     def check(program):
         with Recorder(tmp_path):
             program()
-        return Report.read(tmp_path, settings().chip).findings
+        return Report.read(tmp_path, chosen_chip()).findings
 
     return check
 

@@ -3,7 +3,7 @@
 import torch
 
 from torch_npu._ops import OPERATORS
-from torch_npu._ops.samples import Sample
+from torch_npu._ops._core.samples import Sample
 
 
 def cases(make):

@@ -2,7 +2,7 @@
 
 import torch
 
-from torch_npu._ops.samples import Sample
+from torch_npu._ops._core.samples import Sample
 
 #: How the dispatcher passes a dtype.
 NUMBERS = {torch.float16: 5, torch.float32: 6, torch.bfloat16: 15}

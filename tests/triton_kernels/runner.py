@@ -15,8 +15,8 @@ from tests.triton_kernels.attention_problems import problems
 from torch_npu._kernels import find_kernel
 from torch_npu._kernels.attention import FORWARD
 from torch_npu._ops import OPERATORS
-from torch_npu._ops.declaration import call_by_name
-from torch_npu._ops.samples import Make
+from torch_npu._ops._core.declaration import call_by_name
+from torch_npu._ops._core.samples import Make
 
 
 def all_cases(dtype):

@@ -10,8 +10,8 @@ from tests.triton_kernels.runner import all_cases, call_kernel
 from torch_npu import _kernels
 from torch_npu._kernels.attention import FORWARD
 from torch_npu._ops import OPERATORS
+from torch_npu._ops._core.samples import Make
 from torch_npu._ops.attention._core import attend_by_tiles
-from torch_npu._ops.samples import Make
 
 NAMES = sorted({name for name, _ in all_cases(torch.float32)})
 gpu_only = pytest.mark.skipif(BACKING != "cuda", reason="needs a GPU")

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from torch_npu._observers import set_observer
+from torch_npu._runtime.observers import set_observer
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 import torch
 import torch.nn.functional as F
 
-from torch_npu._observers import set_observer
+from torch_npu._runtime.observers import set_observer
 from torch_npu._tuning.dump import read_dump
 
 

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from tests.support import cpu_backing_only, run_python
 from tests.tuning.helpers import convolve, dumped_calls
-from torch_npu._settings import settings
+from torch_npu._runtime.settings import settings
 from torch_npu._tuning import bank, tuner
 from torch_npu._tuning.bank import Bank
 from torch_npu._tuning.routes import Route

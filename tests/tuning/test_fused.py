@@ -8,8 +8,8 @@ from tests.support import BACKING, cpu_backing_only
 from tests.tuning.helpers import dumped_calls
 from torch_npu import _kernels
 from torch_npu._backing import backing
-from torch_npu._native import core
-from torch_npu._ops import registration
+from torch_npu._ops._core import registration
+from torch_npu._runtime.native import core
 from torch_npu._tuning import routes, tuner
 from torch_npu._tuning.bank import Bank
 from torch_npu._tuning.calls import FUSED

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from torch_npu._discovery import import_all
+from torch_npu._runtime.discovery import import_all
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -3,7 +3,7 @@
 from typing import NoReturn
 
 from torch_npu._aten import override
-from torch_npu._native import core
+from torch_npu._runtime.native import core
 
 LOWER_PRECISION = """
     addbmm addmm addmv addr baddbmm bmm chain_matmul einsum linalg_multi_dot linear matmul mm mv

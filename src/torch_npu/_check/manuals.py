@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from torch_npu._check.shapes import SHAPE_RULES
-from torch_npu._chips.rules import Rule
-from torch_npu._chips.tables import table
+from torch_npu._chip import chosen_chip
+from torch_npu._chip.rules import Rule
+from torch_npu._chip.tables import table
 from torch_npu._limits import report
 from torch_npu._ops import OPERATORS
 from torch_npu._rules.callers import called_by_user
-from torch_npu._settings import settings
 
 Judge = Callable[[tuple[Any, ...], dict[str, Any]], None]
 
@@ -61,7 +61,7 @@ def _judge_function(
         first = first[0]
     if not isinstance(first, Tensor):
         return
-    chip = settings().chip
+    chip = chosen_chip()
     if dtypes and first.dtype not in dtypes:
         what = f"{row['function']} is not listed for {_short(first.dtype)}"
         fix = f"Listed: {row['dtypes'].replace(' ', ', ')}."
@@ -90,7 +90,7 @@ def _judge_operator(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> N
 def _broken_by(row: dict[str, str], arguments: dict[str, Any]) -> Iterator[Rule]:
     name, argument = row["operator"], row["argument"]
     unverified = functools.partial(Rule, "unverified", source=f"the {name} manual")
-    if row["chips"] and settings().chip.family not in row["chips"].split():
+    if row["chips"] and chosen_chip().family not in row["chips"].split():
         yield unverified(f"{name} is not listed for this chip", f"Listed: {row['chips']}.")
 
     value = arguments.get(argument, arguments.get("self") if argument in ("input", "x") else None)

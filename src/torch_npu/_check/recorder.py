@@ -19,7 +19,7 @@ from torch_npu._backing import backing
 from torch_npu._check.locations import ForwardLines, Location, current_location
 from torch_npu._check.report import EXAMPLES_KEPT
 from torch_npu._check.watcher import Watcher
-from torch_npu._chips.rules import Rule
+from torch_npu._chip.rules import Rule
 
 _SECONDS_BETWEEN_SAVES = 1.0
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torch_npu._chips import Chip
+from torch_npu._chip import Chip
 
 FORMAT_VERSION = 1
 EXAMPLES_KEPT = 3

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from torch_npu._chips import rules
-from torch_npu._chips.rules import Rule
-from torch_npu._formats import Format, format_of
+from torch_npu._chip import rules
+from torch_npu._chip.formats import Format, format_of
+from torch_npu._chip.rules import Rule
 
 Arguments = dict[str, Any]
 ShapeRule = Callable[[Arguments], Iterator[Rule]]

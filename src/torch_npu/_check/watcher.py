@@ -11,12 +11,11 @@ from torch.overrides import TorchFunctionMode
 
 from torch_npu._check import manuals
 from torch_npu._check.locations import ForwardLines
-from torch_npu._chips import rules
-from torch_npu._chips.tables import table
+from torch_npu._chip import chosen_chip, rules
+from torch_npu._chip.tables import table
 from torch_npu._limits import report
-from torch_npu._observers import set_observer
 from torch_npu._rules.callers import called_by_user
-from torch_npu._settings import settings
+from torch_npu._runtime.observers import set_observer
 
 _next_node = torch.autograd._get_sequence_nr
 
@@ -29,7 +28,7 @@ class Watcher(TorchFunctionMode):
         self.forward_lines, self.on_call = forward_lines, on_call
         self.function: Any = None
         self.computed = False
-        self.saturates = settings().chip.family in rules.SATURATION.families
+        self.saturates = chosen_chip().family in rules.SATURATION.families
         self.judge_for = functools.lru_cache(4096)(manuals.judge_for)
 
     def __enter__(self) -> "Watcher":

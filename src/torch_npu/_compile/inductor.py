@@ -18,7 +18,7 @@ from torch_npu._compile.inlining import (
     reference_decompositions,
 )
 from torch_npu._compile.lowering import lower_graph, npu_index, to_backing
-from torch_npu._native import core
+from torch_npu._runtime.native import core
 
 _storage_id = torch._C._storage_id  # type: ignore[attr-defined]
 

@@ -11,12 +11,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torch_npu._backing import backing
+from torch_npu._compile.fusion.models import fuse_model
+from torch_npu._compile.fusion.patterns import GROUP_NORM_SWISH
 from torch_npu._compile.lowering import overridden_operators
-from torch_npu._fusion.models import fuse_model
-from torch_npu._fusion.patterns import GROUP_NORM_SWISH
 from torch_npu._kernels import find_kernel
 from torch_npu._ops import OPERATORS
-from torch_npu._ops.declaration import Operator
+from torch_npu._ops._core.declaration import Operator
 
 aten = torch.ops.aten
 

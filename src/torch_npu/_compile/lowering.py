@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from torch_npu import _aten
 from torch_npu._backing import backing, has_matrix_units
-from torch_npu._native import core
+from torch_npu._runtime.native import core
 
 #: For each argument that holds npu tensors or names an npu: its name, and each item's device.
 Placement = tuple[tuple[str, tuple[int | None, ...]], ...]

@@ -2,7 +2,7 @@
 
 import torch
 
-from torch_npu import _dtypes
+from torch_npu._chip import dtypes as _dtypes
 
 INT8 = (1, _dtypes.int8)
 FLOATS = {

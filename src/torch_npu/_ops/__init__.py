@@ -1,8 +1,9 @@
 """The `npu::` operator library: the declaration machinery, then one folder for each family."""
 
-from torch_npu._discovery import import_all
-from torch_npu._ops.declaration import OPERATORS
-from torch_npu._ops.registration import connect, define, public_function
+from torch_npu._ops._core.declaration import OPERATORS
+from torch_npu._ops._core.public import public_function
+from torch_npu._ops._core.registration import connect, define
+from torch_npu._runtime.discovery import import_all
 
 __all__ = ["OPERATORS", "connect", "public_function"]
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_npu._ops.declaration import Arguments, Operator
+from torch_npu._ops._core.declaration import Arguments, Operator
 
 _library = torch.library.Library("npu", "IMPL")
 
@@ -38,5 +38,5 @@ def transparent(op: Operator) -> Operator:
     the write. Such an operator delegates to one whose schema does.
     """
     for key in ("AutogradPrivateUse1", "Functionalize"):
-        _library.impl(op.name, op, key)
+        _library.impl(op.name, op.judged, key)
     return op

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_npu._chips import rules
-from torch_npu._chips.rules import DtypeRule, Rule
+from torch_npu._chip import chosen_chip, rules
+from torch_npu._chip.rules import DtypeRule, Rule
 from torch_npu._limits import report
-from torch_npu._native import core
-from torch_npu._observers import schema_of
 from torch_npu._rules.callers import called_by_user
-from torch_npu._settings import settings
+from torch_npu._runtime.native import core
+from torch_npu._runtime.observers import schema_of
+from torch_npu._runtime.settings import settings
 
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 # These move bytes, or nothing at all.
@@ -27,14 +27,14 @@ def arm() -> None:
         return
     dtypes = {
         getattr(torch, name)
-        for operator, found in _dtype_rules(settings().chip.family).items()
+        for operator, found in _dtype_rules(chosen_chip().family).items()
         for rule in found
         for name in rule.dtypes
         if operator.startswith("aten::")
     }
-    if settings().chip.family in rules.FLOAT8_CAST.families:
+    if chosen_chip().family in rules.FLOAT8_CAST.families:
         dtypes.update(_FLOAT8)
-    if not settings().chip.has_bfloat16:
+    if not chosen_chip().has_bfloat16:
         dtypes.add(torch.bfloat16)
     core().set_judge(_judge, list(dtypes))
 
@@ -44,7 +44,7 @@ def has_dtype_rules(operator: str) -> bool:
 
 
 def judge_dtypes(operator: str, arguments: dict[str, Any]) -> None:
-    for rule in _dtype_rules(settings().chip.family).get(operator, ()):
+    for rule in _dtype_rules(chosen_chip().family).get(operator, ()):
         tensor = arguments.get(rule.argument)
         dtype = str(tensor.dtype).removeprefix("torch.") if isinstance(tensor, Tensor) else None
         if dtype in rule.dtypes and called_by_user(operator):

@@ -15,8 +15,8 @@ _TORCH = Path(torch.__file__).parent
 # Printing and comparing tensors happen on the CPU with upstream's package.
 _TORCH_UTILITIES = (_TORCH / "_tensor_str.py", _TORCH / "testing")
 # These stand between the user's call and the rules, and compute nothing themselves.
-_PASS_THROUGH = ("_rules", "_check", "_observers.py", "_patches.py", "contrib")
-_DISPATCH = ("_ops/registration.py", "_ops/declaration.py", "_ops/autograd.py")
+_PASS_THROUGH = ("_rules", "_check", "_runtime/observers.py", "_patches.py", "contrib")
+_DISPATCH = ("_core/registration.py", "_core/declaration.py", "_core/autograd.py")
 
 
 class Owner(enum.Enum):

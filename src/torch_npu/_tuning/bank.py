@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from torch_npu._backing import backing
-from torch_npu._settings import settings
+from torch_npu._runtime.settings import settings
 from torch_npu._tuning.calls import Call
 from torch_npu._tuning.files import FORMAT_VERSION, BadRecord, read_record, write_record
 from torch_npu._tuning.routes import Route, routes_for, take_route

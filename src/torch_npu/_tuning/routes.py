@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from torch_npu._backing import backing
-from torch_npu._native import load_kernels
+from torch_npu._runtime.native import load_kernels
 from torch_npu._tuning.calls import CONVOLUTIONS, FUSED, Call, overload_of
 from torch_npu._tuning.tiles import scaled_tiles
 

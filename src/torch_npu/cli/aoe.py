@@ -10,7 +10,7 @@ import rich.table
 import torch
 
 from torch_npu import _device, npu
-from torch_npu._settings import settings
+from torch_npu._runtime.settings import settings
 from torch_npu._tuning.bank import Bank
 from torch_npu._tuning.calls import Call
 from torch_npu._tuning.dump import read_dump

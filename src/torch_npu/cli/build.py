@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import click
 
-from torch_npu._native import BuildError
-from torch_npu._native.cache import ensure_built
-from torch_npu._native.targets import all_targets
+from torch_npu._runtime.native import BuildError
+from torch_npu._runtime.native.cache import ensure_built
+from torch_npu._runtime.native.targets import all_targets
 
 
 @click.command()

@@ -13,7 +13,8 @@ import click
 
 import _torch_npu_entry
 from torch_npu._check.report import Report
-from torch_npu._settings import Settings
+from torch_npu._chip import chip_in
+from torch_npu._runtime.settings import Settings
 
 # Opened before the program runs, so that a wrong path does not waste the run.
 _REPORT_FILE = click.File("a", encoding="utf-8", errors="backslashreplace", lazy=False)
@@ -41,7 +42,8 @@ def check(
         environment = {**os.environ, **_torch_npu_entry.check_variables(folder)}
         environment["TORCH_NPU_SOC"] = soc or os.environ.get("TORCH_NPU_SOC", "")
         try:
-            chip = Settings.parse(environment).chip
+            Settings.parse(environment)
+            chip = chip_in(environment)
         except ValueError as error:
             raise click.BadParameter(str(error), param_hint="--soc") from None
         report = Report.read(Path(folder), chip, _run(_command(program), environment))

@@ -7,10 +7,11 @@ import click
 import torch
 
 from torch_npu._backing import GPU_RULE, backing
-from torch_npu._native.cache import entry_for, find_library
-from torch_npu._native.compiler import compiler_version
-from torch_npu._native.targets import all_targets
-from torch_npu._settings import cache_folder, settings
+from torch_npu._chip import chosen_chip
+from torch_npu._runtime.native.cache import entry_for, find_library
+from torch_npu._runtime.native.compiler import compiler_version
+from torch_npu._runtime.native.targets import all_targets
+from torch_npu._runtime.settings import cache_folder, settings
 
 
 @click.command()
@@ -36,7 +37,7 @@ def info() -> None:
 
 
 def _chip() -> str:
-    chip = settings().chip
+    chip = chosen_chip()
     return f"{chip.name}, {chip.memory / 2**30:.0f} GiB, limits: {settings().limits}"
 
 

@@ -17,7 +17,7 @@ from torch.jit._builtins import _find_builtin, _register_builtin
 from torch.utils._device import DeviceContext, _device_constructors
 
 import torch_npu
-from torch_npu._native import core
+from torch_npu._runtime.native import core
 
 _CUDA_NAME = re.compile(r"(?<![^,:])(cuda|nccl)(?![^,:])", re.IGNORECASE)
 _RENAMED = {"CUDAGraph": "NPUGraph", "nvtx": "mstx"}

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
 from torch_npu._backing import backing
-from torch_npu._native import hccl
 from torch_npu._ops.collective._group import GROUPS
+from torch_npu._runtime.native import hccl
 from torch_npu.distributed._calls import Calls
 from torch_npu.distributed._engine import Engine
 from torch_npu.distributed._gloo import GlooEngine

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C._dynamo import eval_frame
 
-from torch_npu._native import core, hccl
+from torch_npu._runtime.native import core, hccl
 from torch_npu.distributed import _algorithms as algorithms
 from torch_npu.distributed._checks import (
     check_rank,

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
-from torch_npu._formats import format_of
+from torch_npu._chip import chosen_chip
+from torch_npu._chip.formats import format_of
 from torch_npu._limits import refuse
-from torch_npu._settings import settings
 from torch_npu.distributed._reduction import Reduction
 
 _SOURCE = "upstream's ProcessGroupHCCL.cpp"
@@ -67,7 +67,7 @@ def check_reduction(call: str, tensor: Tensor, op: Any) -> Reduction:
     if not (
         tensor.dtype in _REDUCED
         or (tensor.dtype in _CONVERTED and call != "reduce_scatter")
-        or (tensor.dtype in _REDUCED_FROM_950 and settings().chip.family == "950")
+        or (tensor.dtype in _REDUCED_FROM_950 and chosen_chip().family == "950")
     ):
         refuse(
             f"{call} of {tensor.dtype}",

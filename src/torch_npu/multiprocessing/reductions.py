@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.multiprocessing import reductions as torch_reductions
 
-from torch_npu._native import core
+from torch_npu._runtime.native import core
 from torch_npu.utils.storage import bytes_of
 
 Reduced = tuple[Callable[..., Any], tuple[Any, ...]]

@@ -2,7 +2,7 @@
 
 import torch
 
-from torch_npu._settings import settings
+from torch_npu._chip import chosen_chip
 from torch_npu.npu.devices import device_index
 
 __all__ = [
@@ -43,7 +43,7 @@ def reset_stream_limit(stream: torch.Stream) -> None:
 
 
 def _all_cores() -> Limits:
-    chip = settings().chip
+    chip = chosen_chip()
     return {"cube_core_num": chip.cube_cores, "vector_core_num": chip.vector_cores}
 
 

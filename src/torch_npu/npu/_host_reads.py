@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from torch_npu._observers import set_observer
-from torch_npu._options import options
+from torch_npu._chip.options import options
+from torch_npu._runtime.observers import set_observer
 from torch_npu.npu.devices import init
 
 __all__ = ["get_sync_debug_mode", "set_sync_debug_mode"]

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_npu._options import options
+from torch_npu._chip.options import options
 
 __all__ = [
     "disable_deterministic_with_backward",

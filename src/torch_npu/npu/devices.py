@@ -12,9 +12,9 @@ import torch
 
 from torch_npu import _limits
 from torch_npu._backing import backing
-from torch_npu._native import core
-from torch_npu._observers import set_observer
-from torch_npu._settings import settings
+from torch_npu._chip import chosen_chip
+from torch_npu._runtime.native import core
+from torch_npu._runtime.observers import set_observer
 
 __all__ = [
     "can_device_access_peer",
@@ -194,7 +194,7 @@ def can_device_access_peer(device_id: Device, peer_device_id: Device) -> bool:
 def get_device_properties(device_name: Device = None) -> DeviceProperties:
     """The figures of the chip that TORCH_NPU_SOC names, not those of the backing device."""
     device_index(device_name)
-    chip = settings().chip
+    chip = chosen_chip()
     return DeviceProperties(
         chip.name, chip.memory, chip.cube_cores, chip.vector_cores, chip.l2_cache
     )
@@ -224,12 +224,12 @@ def current_blas_handle() -> None:
 
 @_constant
 def get_soc_version() -> int:
-    return settings().chip.soc_version
+    return chosen_chip().soc_version
 
 
 @_constant
 def is_bf16_supported(including_emulation: bool = False) -> bool:
-    return settings().chip.has_bfloat16
+    return chosen_chip().has_bfloat16
 
 
 def _lazy_call(callback: Callable[[], object], **_: object) -> None:

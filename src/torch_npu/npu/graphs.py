@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torch_npu._native import core
+from torch_npu._runtime.native import core
 from torch_npu.npu import random
 from torch_npu.npu._tape import Tape
 from torch_npu.npu.devices import is_available, synchronize

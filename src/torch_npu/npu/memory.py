@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from torch_npu._backing import backing
-from torch_npu._native import core
-from torch_npu._options import options
+from torch_npu._chip.options import options
+from torch_npu._runtime.native import core
 from torch_npu.npu._unavailable import (  # noqa: F401 (upstream has them in this module)
     MemPool,
     NPUPluggableAllocator,

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from torch_npu._backing import backing
-from torch_npu._observers import set_observer
-from torch_npu._options import options
-from torch_npu._settings import settings
+from torch_npu._chip import chosen_chip
+from torch_npu._chip.options import options
+from torch_npu._runtime.observers import set_observer
 from torch_npu._tuning.dump import Dumper
 from torch_npu._tuning.online import tune_new_convolutions
 from torch_npu.npu.devices import init, is_available
@@ -68,8 +68,8 @@ def set_option(option: dict[str, Any]) -> None:
         raise TypeError(f"npu option must be a dict, but got {option!r}")
     for name, value in [_checked(name, value) for name, value in option.items()]:
         if name in _FIELDS:
-            if value == "enable" and not settings().chip.has_jit_compile:
-                warnings.warn(f"{settings().chip.name} keeps {_FIELDS[name]} off", stacklevel=3)
+            if value == "enable" and not chosen_chip().has_jit_compile:
+                warnings.warn(f"{chosen_chip().name} keeps {_FIELDS[name]} off", stacklevel=3)
             else:
                 setattr(options, _FIELDS[name], value == "enable")
             if name == "jitCompile" and is_available():

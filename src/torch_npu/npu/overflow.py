@@ -5,13 +5,13 @@ import warnings
 
 import torch
 
-from torch_npu._settings import settings
+from torch_npu._chip import chosen_chip
 
 __all__ = ["clear_npu_overflow_flag", "get_npu_overflow_flag"]
 
 
 def is_support_inf_nan() -> bool:
-    return not settings().chip.is_first_generation
+    return not chosen_chip().is_first_generation
 
 
 def flag_is_set() -> bool:
@@ -26,14 +26,14 @@ def get_npu_overflow_flag() -> bool:
     """Whether an operator has overflowed on the current device since the flag was cleared."""
     if is_support_inf_nan():
         raise RuntimeError(
-            f"{settings().chip.name} has no overflow flag. Use torch.npu.utils.npu_check_overflow."
+            f"{chosen_chip().name} has no overflow flag. Use torch.npu.utils.npu_check_overflow."
         )
     return flag_is_set()
 
 
 def clear_npu_overflow_flag() -> None:
     if is_support_inf_nan():
-        warnings.warn(f"{settings().chip.name} has no overflow flag to clear.", stacklevel=2)
+        warnings.warn(f"{chosen_chip().name} has no overflow flag to clear.", stacklevel=2)
     else:
         clear_flag()
 

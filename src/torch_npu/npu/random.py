@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import torch
 
-from torch_npu._native import core
+from torch_npu._runtime.native import core
 from torch_npu.npu.devices import Device, device_count, device_index, is_available
 
 __all__ = [

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from torch_npu._backing import backing
-from torch_npu._native import core
+from torch_npu._runtime.native import core
 from torch_npu.npu.devices import Device, check_not_capturing, device_count, device_index
 
 __all__ = [

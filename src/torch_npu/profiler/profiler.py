@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from torch_npu._backing import backing
-from torch_npu._native import core
+from torch_npu._runtime.native import core
 from torch_npu.npu.mstx import mstx
 from torch_npu.profiler._export import TIMES_NOTE, write_results
 from torch_npu.profiler.experimental_config import _ExperimentalConfig

@@ -8,7 +8,7 @@ import torch
 
 from torch_npu._kernels import kernel
 from torch_npu._kernels import vectorizable as vectorizable
-from torch_npu._native import load_kernels
+from torch_npu._runtime.native import load_kernels
 
 cpu_kernel = functools.partial(kernel, backing="cpu")
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from torch_npu._ops.checks import check_dim, check_float, fail
+from torch_npu._ops._core.checks import check_dim, check_float, fail
 
 
 def check_halves(name: str, tensor: Tensor, dim: int) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_float, check_shape
-from torch_npu._ops.declaration import Arguments, operator
-from torch_npu._ops.numerics import swish_slope, widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import check_float, check_shape
+from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import swish_slope, widen
 
 SCALE = 1.702
 

@@ -6,11 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core.checks import (
+    check_broadcasts,
+    check_choice,
+    check_float,
+    check_same_dtype,
+)
+from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.activation._gates import check_halves
-from torch_npu._ops.checks import check_broadcasts, check_choice, check_float, check_same_dtype
-from torch_npu._ops.declaration import Arguments, operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
 
 APPROXIMATIONS = ("none", "tanh")
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import check_float
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import check_float
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
 
 
 @operator("npu_silu(Tensor self) -> Tensor", evidence="manual", differentiable=[0])

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import check_dim, check_float, check_shape, fail
-from torch_npu._ops.declaration import Arguments, operator
-from torch_npu._ops.numerics import swish_slope, widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import check_dim, check_float, check_shape, fail
+from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import swish_slope, widen
 
 
 @operator(

@@ -12,7 +12,17 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from torch_npu._chip import chosen_chip
 from torch_npu._kernels.attention import Attended, Attention, Span
+from torch_npu._ops._core.checks import (
+    check_choice,
+    check_float,
+    check_rank,
+    check_same_dtype,
+    check_shape,
+    fail,
+)
+from torch_npu._ops._core.declaration import Operator
 from torch_npu._ops.attention._calls import Call
 from torch_npu._ops.attention._core import attend
 from torch_npu._ops.attention._layouts import (
@@ -24,16 +34,6 @@ from torch_npu._ops.attention._layouts import (
     split_heads,
 )
 from torch_npu._ops.attention._paging import blocks_in_use, compacted, one_block_each
-from torch_npu._ops.checks import (
-    check_choice,
-    check_float,
-    check_rank,
-    check_same_dtype,
-    check_shape,
-    fail,
-)
-from torch_npu._ops.declaration import Operator
-from torch_npu._settings import settings
 
 #: NZ stores 32 bytes of each token together: 16 halves, or 32 int8 values.
 NZ_WIDTHS = (16, 32)
@@ -193,8 +193,8 @@ class AtbCall(Call):
             fail(f"mask_type {self.mask_type} needs a mask")
         check_rank("mask", self.mask, 2, 4)
         mask = self.mask
-        if mask.dim() == 4 and mask.shape[-1] == 16 and settings().chip.family == "310P":
-            mask = mask.transpose(1, 2).flatten(2).unsqueeze(1)  # that chip takes masks in NZ
+        if mask.dim() == 4 and mask.shape[-1] == 16 and chosen_chip().takes_nz_masks:
+            mask = mask.transpose(1, 2).flatten(2).unsqueeze(1)
         if kind is Mask.HIDES:
             mask = mask.unsqueeze(1) if mask.dim() == 3 else mask[(None,) * (4 - mask.dim())]
             return problem._replace(mask=mask[..., :rows, :columns] != 0)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
-from torch_npu._ops.declaration import Operator, operator
+from torch_npu._ops._core.declaration import Operator, operator
 
 
 def taking(names: Iterable[str], function: Callable[..., Any]) -> Callable[..., Any]:

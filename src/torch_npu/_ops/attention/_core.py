@@ -22,10 +22,10 @@ from torch_npu._kernels.attention import (
     Gradients,
     Span,
 )
-from torch_npu._native import core
+from torch_npu._ops._core.checks import fail
+from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.attention._paging import blocks_in_use, gather_pages
-from torch_npu._ops.checks import fail
-from torch_npu._ops.numerics import widen
+from torch_npu._runtime.native import core
 
 #: Scores in one tile. A CPU wants them in its cache, and a GPU wants few launches.
 TILE_SIZE = {"cpu": 2**20, "cuda": 2**26}

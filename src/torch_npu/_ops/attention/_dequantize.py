@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_float, check_in_range, fail
-from torch_npu._ops.quantization._elements import E4M3, E5M2, INT4, INT8, decode, element_of
+from torch_npu._ops._core.checks import check_choice, check_float, check_in_range, fail
+from torch_npu._ops._lib.elements import E4M3, E5M2, INT4, INT8, decode, element_of
 
 PER_CHANNEL, PER_TOKEN, PER_HEAD, PER_TOKEN_AND_HEAD, PER_SLOT, PER_SLOT_AND_HEAD = range(6)
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_npu._native import core
-from torch_npu._ops.checks import fail
-from torch_npu._ops.declaration import operator
+from torch_npu._ops._core.checks import fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.dropout.dropout import npu_dropout, npu_dropout_do_mask
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._runtime.native import core
 
 _ODD_CONSTANTS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # SplitMix64's
 _BITS_AT_ONCE = 2**20

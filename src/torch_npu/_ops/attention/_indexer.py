@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_npu._ops.attention._layouts import as_list, lengths_from_ends
-from torch_npu._ops.attention._paging import blocks_in_use
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     INDICES,
     check_choice,
     check_dtype,
@@ -23,7 +21,9 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.numerics import widen
+from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops.attention._layouts import as_list, lengths_from_ends
+from torch_npu._ops.attention._paging import blocks_in_use
 
 PAGED, CAUSAL = "PA_BSND", 3
 #: The most values that the largest intermediate of a chunk may hold.

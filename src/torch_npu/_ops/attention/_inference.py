@@ -7,6 +7,19 @@ import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attention, Span
+from torch_npu._ops._core.checks import (
+    FLOATS,
+    check_choice,
+    check_dtype,
+    check_float,
+    check_rank,
+    check_same_dtype,
+    check_shape,
+    fail,
+    not_implemented,
+)
+from torch_npu._ops._lib.elements import E4M3, E5M2, INT8, element_for, encode
+from torch_npu._ops._lib.scales import scale_values
 from torch_npu._ops.attention._calls import Call
 from torch_npu._ops.attention._core import attend
 from torch_npu._ops.attention._dequantize import CacheScale, per_channel
@@ -22,19 +35,6 @@ from torch_npu._ops.attention._layouts import (
     with_sparse_mode,
 )
 from torch_npu._ops.attention._paging import blocks_in_use, compacted, one_block_each
-from torch_npu._ops.checks import (
-    FLOATS,
-    check_choice,
-    check_dtype,
-    check_float,
-    check_rank,
-    check_same_dtype,
-    check_shape,
-    fail,
-    not_implemented,
-)
-from torch_npu._ops.quantization._elements import E4M3, E5M2, INT8, element_for, encode
-from torch_npu._ops.quantization._scales import scale_values
 
 #: Where there are two names, the second is the result's.
 LAYOUTS = (

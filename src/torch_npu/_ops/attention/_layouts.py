@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import FAR, Span
-from torch_npu._ops.checks import check_dtype, check_rank, fail
+from torch_npu._ops._core.checks import check_dtype, check_rank, fail
 
 MASK_DTYPES = (torch.bool, torch.uint8, torch.int8)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import INDICES, check_dtype, check_in_range, check_rank, fail
+from torch_npu._ops._core.checks import INDICES, check_dtype, check_in_range, check_rank, fail
 
 
 def blocks_in_use(block_table: Tensor, lengths: Sequence[int], cache: Tensor) -> Tensor:

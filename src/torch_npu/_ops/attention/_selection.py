@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Gradients, Span
+from torch_npu._ops._core.checks import INDICES, check_dtype, check_shape, fail
 from torch_npu._ops.attention._core import attend, attend_backward, checked
-from torch_npu._ops.checks import INDICES, check_dtype, check_shape, fail
 
 #: Elements of gathered keys that are held at once.
 GATHERED = 2**22

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import fail
+from torch_npu._ops._core.checks import fail
 
 #: Each value is stored this many times, to fill 32 bytes.
 REPEATS = 8

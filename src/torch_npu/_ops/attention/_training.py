@@ -8,7 +8,16 @@ import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Span
-from torch_npu._limits import refuse
+from torch_npu._ops._core.checks import (
+    check_choice,
+    check_dtype,
+    check_float,
+    check_rank,
+    check_same_dtype,
+    check_shape,
+    fail,
+    not_implemented,
+)
 from torch_npu._ops.attention._calls import Call
 from torch_npu._ops.attention._core import attend, attend_backward, sink_gradient
 from torch_npu._ops.attention._dropout import Dropout, next_seed_and_offset, unpack
@@ -25,16 +34,6 @@ from torch_npu._ops.attention._layouts import (
     with_sparse_mode,
 )
 from torch_npu._ops.attention._statistics import REPEATS, heads_first, repeated, tokens_first
-from torch_npu._ops.checks import (
-    check_choice,
-    check_dtype,
-    check_float,
-    check_rank,
-    check_same_dtype,
-    check_shape,
-    fail,
-    not_implemented,
-)
 
 #: A long ALiBi matrix may be given as just its last rows.
 ALIBI_ROWS = 1024
@@ -119,14 +118,7 @@ class TrainingCall(Call):
         if self.sparse_mode in COMPRESSED_MODES:
             return None
         queries, keys = self.q.shape[1], self.k.shape[1]
-        if mask.shape[2] == 1 and queries > 1 and not self.packed:
-            refuse(
-                f"npu_fusion_attention with an atten_mask of shape {list(self.atten_mask.shape)}",
-                f"A mask does not broadcast over queries: expand it to {queries} rows.",
-                source="diffusers#13490",
-                arguments=[self.query, self.atten_mask],
-            )
-        elif not self.packed and mask.shape[2:] != (queries, keys):
+        if not self.packed and mask.shape[2:] not in ((queries, keys), (1, keys)):
             fail(
                 f"in sparse_mode {self.sparse_mode}, atten_mask must end in [{queries}, {keys}], "
                 f"but got shape {list(self.atten_mask.shape)}"

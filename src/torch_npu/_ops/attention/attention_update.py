@@ -5,10 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.attention._core import merge
-from torch_npu._ops.attention._layouts import as_list, lengths_from_ends, split_heads
-from torch_npu._ops.attention._statistics import REPEATS, repeated, tokens_first
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
     check_rank,
@@ -16,8 +13,11 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops.attention._core import merge
+from torch_npu._ops.attention._layouts import as_list, lengths_from_ends, split_heads
+from torch_npu._ops.attention._statistics import REPEATS, repeated, tokens_first
 
 
 @operator(

@@ -8,10 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Span
-from torch_npu._ops.attention._calls import Call, taking
-from torch_npu._ops.attention._core import attend, attend_backward
-from torch_npu._ops.attention._layouts import as_mask, check_heads, from_bsnd, packed_spans, to_bsnd
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
     check_rank,
@@ -19,8 +16,11 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.declaration import Arguments
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import Arguments
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops.attention._calls import Call, taking
+from torch_npu._ops.attention._core import attend, attend_backward
+from torch_npu._ops.attention._layouts import as_mask, check_heads, from_bsnd, packed_spans, to_bsnd
 
 
 @dataclasses.dataclass

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.attention._atb import AtbCall, Mask, atb_operator, mask_for
-from torch_npu._ops.samples import Make, Sample
 
 _operator = functools.partial(atb_operator, any_device=["seq_len"])
 

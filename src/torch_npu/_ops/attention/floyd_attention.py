@@ -5,9 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.attention._layouts import MASK_DTYPES
-from torch_npu._ops.attention._statistics import REPEATS, repeated
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_dtype,
     check_float,
@@ -15,9 +13,11 @@ from torch_npu._ops.checks import (
     check_same_dtype,
     check_shape,
 )
-from torch_npu._ops.declaration import Arguments, operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops.attention._layouts import MASK_DTYPES
+from torch_npu._ops.attention._statistics import REPEATS, repeated
 
 _INPUTS = ("query_ik", "key_ij", "value_ij", "key_jk", "value_jk")
 #: Rows i that are worked on together. The scores of all would have i * j * k elements.

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core.checks import check_dtype, check_shape, fail
+from torch_npu._ops._core.declaration import Operator
+from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.attention._inference import InferenceCall
-from torch_npu._ops.checks import check_dtype, check_shape, fail
-from torch_npu._ops.declaration import Operator
-from torch_npu._ops.samples import Make, Sample
 
 _operator = functools.partial(InferenceCall.operator, evidence="manual", hints=["inner_precise"])
 _out_operator = functools.partial(

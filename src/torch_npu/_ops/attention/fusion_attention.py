@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._subclasses.fake_tensor import DataDependentOutputException
 
+from torch_npu._ops._core.declaration import Arguments, Operator
+from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.attention._calls import taking
 from torch_npu._ops.attention._training import TrainingCall
-from torch_npu._ops.declaration import Arguments, Operator
-from torch_npu._ops.samples import Make, Sample
 
 _HINTS = ["inner_precise", "gen_mask_parallel", "sync"]
 _TENSOR_LENGTHS = ["actual_seq_qlen", "actual_seq_kvlen"]

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core.checks import check_choice, check_shape, fail, not_implemented
+from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.attention._atb import AtbCall, Mask, atb_operator, mask_for
 from torch_npu._ops.attention._core import merge
-from torch_npu._ops.checks import check_choice, check_shape, fail, not_implemented
-from torch_npu._ops.samples import Make, Sample
 
 _MASKS = {
     None: Mask.NONE,

@@ -8,10 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.attention._calls import Call, taking
-from torch_npu._ops.attention._dropout import drawn_mask, dropped
-from torch_npu._ops.attention.softmax import softmax_gradient
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_float,
     check_rank,
@@ -19,9 +16,12 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.declaration import Arguments, operator, parameters_of
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import Arguments, operator, parameters_of
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops.attention._calls import Call, taking
+from torch_npu._ops.attention._dropout import drawn_mask, dropped
+from torch_npu._ops.attention.softmax import softmax_gradient
 
 
 def _join_heads(heads: Tensor) -> Tensor:

@@ -5,6 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core.checks import check_choice, check_float, check_shape, fail
+from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.elements import FLOAT8, INT8, decode, element_of
+from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops._lib.slots import as_bits
 from torch_npu._ops.attention._indexer import (
     CAUSAL,
     PAGED,
@@ -15,12 +21,6 @@ from torch_npu._ops.attention._indexer import (
     check_sparse_indices,
     chunks,
 )
-from torch_npu._ops.checks import check_choice, check_float, check_shape, fail
-from torch_npu._ops.declaration import Arguments, operator
-from torch_npu._ops.kv_cache._slots import as_bits
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.quantization._elements import FLOAT8, INT8, decode, element_of
-from torch_npu._ops.samples import Make, Sample
 
 _LENGTHS = "Tensor? actual_seq_lengths_query=None, Tensor? actual_seq_lengths_key=None"
 _OPTIONS = (

@@ -5,6 +5,10 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_shape, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.attention._indexer import (
     CAUSAL,
     Chunk,
@@ -14,10 +18,6 @@ from torch_npu._ops.attention._indexer import (
     check_sparse_indices,
     chunks,
 )
-from torch_npu._ops.checks import check_choice, check_float, check_rank, check_shape, fail
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
 
 _OPERANDS = "Tensor query, Tensor key, Tensor query_index, Tensor key_index, Tensor weights"
 _ROPES = "Tensor? query_rope=None, Tensor? key_rope=None"

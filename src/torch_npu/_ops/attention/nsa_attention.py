@@ -10,6 +10,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Span
+from torch_npu._ops._core.checks import (
+    check_choice,
+    check_float,
+    check_rank,
+    check_same_dtype,
+    check_shape,
+    fail,
+    not_implemented,
+)
+from torch_npu._ops._core.declaration import Arguments
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.attention._calls import Call, taking
 from torch_npu._ops.attention._core import attend, checked, grouped_matmul
 from torch_npu._ops.attention._layouts import (
@@ -25,18 +37,6 @@ from torch_npu._ops.attention._layouts import (
 from torch_npu._ops.attention._paging import compacted
 from torch_npu._ops.attention._selection import Selection
 from torch_npu._ops.attention._statistics import REPEATS, heads_first, repeated
-from torch_npu._ops.checks import (
-    check_choice,
-    check_float,
-    check_rank,
-    check_same_dtype,
-    check_shape,
-    fail,
-    not_implemented,
-)
-from torch_npu._ops.declaration import Arguments
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
 
 #: Queries whose probabilities are held at once, to rank blocks.
 _ROWS = 128

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.attention._layouts import as_list, lengths_from_ends
-from torch_npu._ops.attention._paging import blocks_in_use, gather_pages
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     INDICES,
     check_dtype,
     check_float,
@@ -17,9 +15,11 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.declaration import Arguments, operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops.attention._layouts import as_list, lengths_from_ends
+from torch_npu._ops.attention._paging import blocks_in_use, gather_pages
 
 
 def _windows(input: Tensor, size: int, stride: int, ends: list[int] | None) -> Tensor:

@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core.checks import check_choice, check_dtype, check_float, check_shape
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.scales import scale_values
 from torch_npu._ops.attention._atb import AtbCall, Mask, atb_operator, mask_for
 from torch_npu._ops.attention._core import attend
 from torch_npu._ops.attention._dequantize import per_channel
 from torch_npu._ops.attention._paging import blocks_in_use, compacted, one_block_each
-from torch_npu._ops.checks import check_choice, check_dtype, check_float, check_shape
-from torch_npu._ops.quantization._scales import scale_values
-from torch_npu._ops.samples import Make, Sample
 
 _decoding = functools.partial(atb_operator, any_device=["context_lens"])
 _prefill = functools.partial(atb_operator, any_device=["context_lens", "seq_len"])

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.attention._atb import is_nz
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     INDICES,
     check_dtype,
     check_in_range,
@@ -16,9 +15,10 @@ from torch_npu._ops.checks import (
     check_values,
     fail,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.kv_cache._slots import write_slots
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.slots import write_slots
+from torch_npu._ops.attention._atb import is_nz
 
 
 def _slots_of(name: str, tokens: Tensor, cache: Tensor, slots: Tensor) -> Tensor:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.attention._dropout import drawn_mask, dropped
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_dim,
     check_dtype,
@@ -15,9 +14,10 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.declaration import Arguments, operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops.attention._dropout import drawn_mask, dropped
 
 #: What a chip puts in place of a hidden score. So a row that is all hidden comes out uniform.
 _HIDDEN_SCORE = -10000

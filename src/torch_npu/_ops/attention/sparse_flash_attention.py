@@ -9,6 +9,17 @@ import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Span
+from torch_npu._ops._core.checks import (
+    check_choice,
+    check_float,
+    check_same_dtype,
+    check_shape,
+    fail,
+    not_implemented,
+)
+from torch_npu._ops._core.declaration import Arguments
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.elements import FLOAT8, INT8, decode, element_of
 from torch_npu._ops.attention._calls import Call, taking
 from torch_npu._ops.attention._layouts import (
     as_list,
@@ -21,17 +32,6 @@ from torch_npu._ops.attention._layouts import (
     to_bsnd,
 )
 from torch_npu._ops.attention._selection import Selection
-from torch_npu._ops.checks import (
-    check_choice,
-    check_float,
-    check_same_dtype,
-    check_shape,
-    fail,
-    not_implemented,
-)
-from torch_npu._ops.declaration import Arguments
-from torch_npu._ops.quantization._elements import FLOAT8, INT8, decode, element_of
-from torch_npu._ops.samples import Make, Sample
 
 _INPUTS = ("query", "key", "value", "query_rope", "key_rope")
 _PER_TILE = 2

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     check_dtype,
     check_in_range,
     check_rank,
@@ -17,7 +17,7 @@ from torch_npu._ops.checks import (
     fail,
     not_implemented,
 )
-from torch_npu._ops.moe._routing import numbers
+from torch_npu._ops._lib.routing import numbers
 
 
 class Placement(NamedTuple):

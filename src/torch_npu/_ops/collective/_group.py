@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
-from torch_npu._ops.checks import fail
+from torch_npu._ops._core.checks import fail
 
 #: The hccl backend of each live group, by what its `get_hccl_comm_name` returns.
 GROUPS: dict[str, Any] = {}

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_float, check_same_dtype, check_shape, fail
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.quantization._elements import DType, torch_dtype
-from torch_npu._ops.quantization._products import check_multipliable
+from torch_npu._ops._core.checks import check_float, check_same_dtype, check_shape, fail
+from torch_npu._ops._lib.elements import DType, torch_dtype
+from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops._lib.products import check_multipliable
 
 RESULT_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 

@@ -3,12 +3,12 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import check_float, check_rank, check_shape, check_values, fail
+from torch_npu._ops._core.checks import check_float, check_rank, check_shape, check_values, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops._lib.routing import combine, invert, sizes_of, sort_by_expert, take
 from torch_npu._ops.collective._experts import Placement, active_slots, check_no_tensor_parallelism
 from torch_npu._ops.collective._group import Group, regrouping
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.moe._routing import combine, invert, sizes_of, sort_by_expert, take
-from torch_npu._ops.numerics import widen
 
 # A chip's shortcuts to what expert_ids and expert_scales say anyway, and the unused tensor group.
 _REDUNDANT = ["expand_scales", "global_bs", "tp_send_counts", "group_tp", "tp_rank_id"]

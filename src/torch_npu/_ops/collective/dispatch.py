@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     FLOATS,
     check_choice,
     check_dtype,
@@ -13,11 +13,11 @@ from torch_npu._ops.checks import (
     fail,
     not_implemented,
 )
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._lib.routing import invert, sort_by_expert
+from torch_npu._ops._lib.scales import dynamic_quantize
 from torch_npu._ops.collective._experts import Placement, active_slots, check_no_tensor_parallelism
 from torch_npu._ops.collective._group import Group, regrouping
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.moe._routing import invert, sort_by_expert
-from torch_npu._ops.quantization._scales import dynamic_quantize
 
 Dispatched = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
 

@@ -7,12 +7,12 @@ tokens lie in that order. For the products, they lie by local expert and then by
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_float, check_rank, fail
+from torch_npu._ops._core.checks import check_choice, check_float, check_rank, fail
+from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._lib.routing import take
+from torch_npu._ops._lib.scales import is_e8m0
 from torch_npu._ops.collective._group import Group, regrouping
 from torch_npu._ops.collective._local import Factor, multiply, result_dtype
-from torch_npu._ops.declaration import Arguments, operator
-from torch_npu._ops.moe._routing import take
-from torch_npu._ops.quantization._scales import is_e8m0
 
 _PER_TENSOR, _MX = 1, 6
 

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_float, check_rank, check_shape, fail
+from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_shape, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._lib.scales import PACKED_SCALES
 from torch_npu._ops.collective._group import Group
 from torch_npu._ops.collective._local import Factor, multiply, result_dtype
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.quantization._scales import PACKED_SCALES
 
 _SCHEDULING = ["comm_turn", "comm_mode"]
 

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import check_dtype, check_float, fail
-from torch_npu._ops.declaration import Arguments, operator
-from torch_npu._ops.layout._bits import pack_bits, unpack_bits
-from torch_npu._ops.numerics import random_source, widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import check_dtype, check_float, fail
+from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.bits import pack_bits, unpack_bits
+from torch_npu._ops._lib.numerics import random_source, widen
 
 
 def _draw(like: Tensor, p: float) -> Tensor:

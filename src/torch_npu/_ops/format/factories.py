@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_npu import _formats
-from torch_npu._formats import Format
-from torch_npu._native import core
+from torch_npu._chip import formats
+from torch_npu._chip.formats import Format
+from torch_npu._runtime.native import core
 
 
 def empty_with_format(
@@ -21,15 +21,15 @@ def empty_with_format(
     base_addr_aligned_kb: int | None = None,
 ) -> Tensor:
     """Return an uninitialised npu tensor in the format `acl_format`, as far as its rank allows."""
-    if acl_format not in _formats.CASTABLE:
-        known = ", ".join(f"{format.value} ({format})" for format in _formats.CASTABLE)
+    if acl_format not in formats.CASTABLE:
+        known = ", ".join(f"{format.value} ({format})" for format in formats.CASTABLE)
         raise RuntimeError(f"empty_with_format: acl_format is {acl_format}, not one of {known}")
     if base_addr_aligned_kb is not None:
         raise NotImplementedError("empty_with_format: `base_addr_aligned_kb` is not implemented")
     tensor = torch.empty(
         size, dtype=dtype, layout=layout, device=_npu(device), pin_memory=bool(pin_memory)
     )
-    return _formats.relabel(tensor, _formats.for_new_storage(Format(acl_format), tensor.dim()))
+    return formats.relabel(tensor, formats.for_new_storage(Format(acl_format), tensor.dim()))
 
 
 def empty_with_swapped_memory(

@@ -6,11 +6,11 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
-from torch_npu import _formats
-from torch_npu._formats import Format
-from torch_npu._ops.checks import check_choice, check_shape
-from torch_npu._ops.declaration import Arguments, operator
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._chip import formats
+from torch_npu._chip.formats import Format
+from torch_npu._ops._core.checks import check_choice, check_shape
+from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._core.samples import Make, Sample
 
 # They choose the width of a chip's blocks, and leave the values alone.
 _BLOCK_DTYPES = "*, int? customize_dtype=None, int? input_dtype=None"
@@ -33,7 +33,7 @@ def format_cast(self: Tensor, acl_format: int) -> Tensor:
     makes a copy. Internal formats need `torch.npu.config.allow_internal_format`.
     """
     copy = self.new_empty(self.shape).copy_(self)
-    return _formats.relabel(copy, _formats.after_cast(self, Format(acl_format)))
+    return formats.relabel(copy, formats.after_cast(self, Format(acl_format)))
 
 
 @operator(
@@ -43,7 +43,7 @@ def format_cast(self: Tensor, acl_format: int) -> Tensor:
 )
 def format_cast_like(self: Tensor, dst: Tensor) -> Tensor:
     """Return a copy of `self` in the format of `dst`."""
-    return format_cast(self, _formats.format_of(dst))
+    return format_cast(self, formats.format_of(dst))
 
 
 @operator(
@@ -52,7 +52,7 @@ def format_cast_like(self: Tensor, dst: Tensor) -> Tensor:
 )
 def format_cast_(self: Tensor, acl_format: int) -> Tensor:
     """Give `self` the format `acl_format`, or else copy a tensor into it and keep its format."""
-    return _formats.relabel(self, _formats.after_cast(self, Format(acl_format)))
+    return formats.relabel(self, formats.after_cast(self, Format(acl_format)))
 
 
 @operator(
@@ -66,7 +66,7 @@ def format_cast_from(self: Tensor, src: Tensor) -> Tensor:
 @format_cast.check
 @format_cast_.check
 def _(acl_format: int) -> None:
-    check_choice("acl_format", acl_format, [int(known) for known in _formats.CASTABLE])
+    check_choice("acl_format", acl_format, [int(known) for known in formats.CASTABLE])
 
 
 @format_cast_from.check
@@ -110,14 +110,14 @@ def npu_format_cast(
 
 def _relabel_in_place(tensor: Tensor, wanted: Any) -> bool:
     if isinstance(wanted, Tensor):
-        wanted = _formats.format_of(wanted)
-    if wanted not in _formats.CASTABLE or not _formats.holds_npu_memory(tensor):
+        wanted = formats.format_of(wanted)
+    if wanted not in formats.CASTABLE or not formats.holds_npu_memory(tensor):
         return False
-    current, target = _formats.format_of(tensor), _formats.after_cast(tensor, Format(wanted))
+    current, target = formats.format_of(tensor), formats.after_cast(tensor, Format(wanted))
     if current != target and (current.is_internal or target.is_internal):
         return False
     if current != target:
-        _formats.relabel(tensor, target)
+        formats.relabel(tensor, target)
     return True
 
 

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu import _formats
-from torch_npu._formats import Format
-from torch_npu._ops.checks import check_same_dtype, fail
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._chip import formats
+from torch_npu._chip.formats import Format
+from torch_npu._ops._core.checks import check_same_dtype, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
 
 
 @operator("get_npu_format(Tensor self) -> int", evidence="upstream test", on_npu=True)
 def npu_format(self: Tensor) -> int:
     """The `torch_npu.Format` of the storage behind `self`."""
-    return int(_formats.format_of(self))
+    return int(formats.format_of(self))
 
 
 @npu_format.wrapper
@@ -26,8 +26,8 @@ def get_npu_format(self: Tensor) -> Format:
 @operator("get_storage_size(Tensor self) -> int", evidence="upstream test", on_npu=True)
 def get_storage_size(self: Tensor) -> int:
     """The elements of the storage behind `self` on a chip, with the padding of its format."""
-    shape = _formats.storage_shape(self)
-    return _formats.padded_size(shape, _formats.format_of(self), self.element_size())
+    shape = formats.storage_shape(self)
+    return formats.padded_size(shape, formats.format_of(self), self.element_size())
 
 
 @get_storage_size.fake

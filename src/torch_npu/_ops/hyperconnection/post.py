@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from torch_npu._ops.checks import check_float, check_rank, check_same_dtype, check_shape
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import check_float, check_rank, check_same_dtype, check_shape
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
 
 
 @operator(

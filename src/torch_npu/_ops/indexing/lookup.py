@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._chip import chosen_chip
+from torch_npu._ops._core.checks import (
     INDICES,
     check_dtype,
     check_in_range,
@@ -13,9 +14,8 @@ from torch_npu._ops.checks import (
     fail,
     not_implemented,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.samples import Make, Sample
-from torch_npu._settings import settings
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
 
 
 @operator(
@@ -43,7 +43,7 @@ def npu_one_hot(
     Ascend950 it has the values' own type.
     """
     hits = (self[..., None] == torch.arange(depth, device=self.device)).movedim(-1, num_classes)
-    if settings().chip.family == "950" and not isinstance(on_value, float):
+    if chosen_chip().keeps_one_hot_integers and not isinstance(on_value, float):
         return torch.where(hits, on_value, off_value)
     return torch.full_like(hits, off_value, dtype=torch.float32).masked_fill_(hits, on_value)
 

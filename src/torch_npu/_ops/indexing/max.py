@@ -5,9 +5,16 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import INDICES, check_dim, check_dtype, check_in_range, check_shape, fail
-from torch_npu._ops.declaration import Arguments, operator
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import (
+    INDICES,
+    check_dim,
+    check_dtype,
+    check_in_range,
+    check_shape,
+    fail,
+)
+from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._core.samples import Make, Sample
 
 
 @operator(

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from torch_npu._ops.checks import check_dim
-from torch_npu._ops.declaration import operator
+from torch_npu._ops._core.checks import check_dim
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.out import declare_out
 from torch_npu._ops.indexing.max import check_reduction, reduction_samples, scatter_to_chosen
-from torch_npu._ops.layout._out import declare_out
-from torch_npu._ops.samples import Make, Sample
 
 
 @operator(

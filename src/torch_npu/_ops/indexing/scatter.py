@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     INDICES,
     check_dim,
     check_dtype,
@@ -16,8 +16,8 @@ from torch_npu._ops.checks import (
     fail,
     not_implemented,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
 
 
 @operator(

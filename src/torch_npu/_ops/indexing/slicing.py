@@ -6,11 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._limits import refuse
-from torch_npu._ops.checks import fail
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.layout._out import declare_out
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.out import declare_out
 
 
 @operator(
@@ -56,13 +55,6 @@ def npu_indexing(
             if step < 0:  # PyTorch slices forwards only. In a flipped tensor, index n is ~n.
                 self, bounds = self.flip(dim), [None if n is None else ~n for n in bounds]
             self, dim = torch.ops.aten.slice(self, dim, *bounds, abs(step)), dim + 1
-    if self.dim() > 8:
-        refuse(
-            "npu_indexing with a result of more than 8 dimensions",
-            "Merge some dimensions.",
-            "op_plugin/ops/opapi/IndexingKernelNpuOpApi.cpp",
-            [self],
-        )
     return self
 
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import FLOATS, fail
+from torch_npu._ops._core.checks import FLOATS, fail
+from torch_npu._ops._lib.elements import FLOAT8, INT8, DType, element_of, encode
+from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.normalization.rms_norm import npu_rms_norm
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.quantization._elements import FLOAT8, INT8, DType, element_of, encode
 from torch_npu._ops.rotary.rotary_mul import quarter_turn
 
 

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_npu._ops._delegation import delegate, transparent, with_parameters_of
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_choice,
     check_float,
@@ -15,11 +14,12 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.declaration import operator
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._delegation import delegate, transparent, with_parameters_of
+from torch_npu._ops._lib.scales import block_count
+from torch_npu._ops._lib.slots import check_slots, fractal_view, write_slots
 from torch_npu._ops.kv_cache._latent import for_cache, normalize, rotate
-from torch_npu._ops.kv_cache._slots import check_slots, fractal_view, write_slots
-from torch_npu._ops.quantization._scales import block_count
-from torch_npu._ops.samples import Make, Sample
 
 _MODES = ("Norm", "PA", "PA_BNSD", "PA_NZ", "PA_BLK_BNSD", "PA_BLK_NZ")
 _INPUTS = "Tensor kv, Tensor gamma, Tensor cos, Tensor sin, Tensor index"

@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops._delegation import delegate, transparent, with_parameters_of
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     FLOATS,
     check_choice,
     check_float,
@@ -18,19 +17,20 @@ from torch_npu._ops.checks import (
     fail,
     not_implemented,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.kv_cache._latent import for_cache, normalize, rotate
-from torch_npu._ops.kv_cache._slots import check_slots, fractal_view, write_slots
-from torch_npu._ops.matmul._groups import Tokens, Weights, element_in, values_of
-from torch_npu._ops.quantization._elements import Element
-from torch_npu._ops.quantization._scales import (
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._delegation import delegate, transparent, with_parameters_of
+from torch_npu._ops._lib.elements import Element
+from torch_npu._ops._lib.scales import (
     divide,
     dynamic_quantize,
     is_e8m0,
     mx_quantize,
     row_groups,
 )
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._lib.slots import check_slots, fractal_view, write_slots
+from torch_npu._ops.kv_cache._latent import for_cache, normalize, rotate
+from torch_npu._ops.matmul._groups import Tokens, Weights, element_in, values_of
 
 _MODES = ("PA_BSND", "PA_NZ", "PA_BLK_BSND", "PA_BLK_NZ", "BSND", "TND")
 _INPUTS = (

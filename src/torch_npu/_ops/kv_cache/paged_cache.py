@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     INDICES,
     check_choice,
     check_dtype,
@@ -17,9 +17,9 @@ from torch_npu._ops.checks import (
     check_values,
     fail,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.kv_cache._slots import as_bits, check_slots, write_slots
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.slots import as_bits, check_slots, write_slots
 
 _COMPRESSION = (
     "Tensor? compress_lens=None, Tensor? compress_seq_offsets=None, Tensor? seq_lens=None"

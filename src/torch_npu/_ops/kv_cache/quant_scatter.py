@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_npu._ops._delegation import with_parameters_of
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     INDICES,
     check_dim,
     check_dtype,
@@ -17,10 +16,11 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.kv_cache._slots import as_bits
-from torch_npu._ops.quantization._elements import FLOAT8, INT8, check_round_mode, element_of, encode
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._delegation import with_parameters_of
+from torch_npu._ops._lib.elements import FLOAT8, INT8, check_round_mode, element_of, encode
+from torch_npu._ops._lib.slots import as_bits
 
 _ARGUMENTS = (
     "Tensor indices, Tensor updates, Tensor quant_scales, Tensor? quant_zero_points=None, "

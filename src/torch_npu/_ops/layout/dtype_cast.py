@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import fail, not_implemented
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.quantization._codes import pack_nibbles
-from torch_npu._ops.quantization._elements import (
+from torch_npu._ops._core.checks import fail, not_implemented
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.codes import pack_nibbles
+from torch_npu._ops._lib.elements import (
     FLOAT4,
     HIFLOAT8,
     INT4,
@@ -17,7 +18,6 @@ from torch_npu._ops.quantization._elements import (
     dtype_name,
     encode,
 )
-from torch_npu._ops.samples import Make, Sample
 
 _IN_BYTES = {
     element.name: element for element in (HIFLOAT8, *FLOAT4, INT4._replace(storage=torch.uint8))

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from torch_npu._ops.checks import fail
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
 
 
 @operator("one_(Tensor(a!) self) -> Tensor(a!)", evidence="manual")

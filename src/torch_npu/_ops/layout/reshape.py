@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.layout._out import declare_out
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.out import declare_out
 
 
 @operator("npu_broadcast(Tensor self, int[] size) -> Tensor", evidence="upstream test")

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     FLOATS,
     INDICES,
     check_choice,
@@ -20,8 +20,7 @@ from torch_npu._ops.checks import (
     check_values,
     fail,
 )
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.quantization._elements import (
+from torch_npu._ops._lib.elements import (
     E2M1,
     INT4,
     DType,
@@ -30,8 +29,9 @@ from torch_npu._ops.quantization._elements import (
     element_of,
     is_transposed,
 )
-from torch_npu._ops.quantization._products import product
-from torch_npu._ops.quantization._scales import (
+from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops._lib.products import product
+from torch_npu._ops._lib.scales import (
     PACKED_SCALES,
     block_count,
     is_e8m0,

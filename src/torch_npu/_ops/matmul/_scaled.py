@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import FLOATS, check_broadcasts, check_dtype, check_rank, fail
-from torch_npu._ops.quantization._affine import dequantize_sums
-from torch_npu._ops.quantization._elements import (
+from torch_npu._ops._core.checks import FLOATS, check_broadcasts, check_dtype, check_rank, fail
+from torch_npu._ops._lib.affine import dequantize_sums
+from torch_npu._ops._lib.elements import (
     FLOAT4,
     FLOAT8,
     INT4,
@@ -17,8 +17,8 @@ from torch_npu._ops.quantization._elements import (
     decode_matrix,
     element_of,
 )
-from torch_npu._ops.quantization._products import product
-from torch_npu._ops.quantization._scales import (
+from torch_npu._ops._lib.products import product
+from torch_npu._ops._lib.scales import (
     MX_BLOCK,
     PACKED_SCALES,
     block_count,

@@ -6,8 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_dtype, check_rank, check_same_dtype, fail
-from torch_npu._ops.declaration import operator
+from torch_npu._ops._core.checks import (
+    check_choice,
+    check_dtype,
+    check_rank,
+    check_same_dtype,
+    fail,
+)
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.elements import INT8, encode
 from torch_npu._ops.matmul._groups import (
     ENDS,
     SIZES,
@@ -18,8 +26,6 @@ from torch_npu._ops.matmul._groups import (
     element_in,
     spans_of,
 )
-from torch_npu._ops.quantization._elements import INT8, encode
-from torch_npu._ops.samples import Make, Sample
 
 _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
     "fastgelu": lambda y: y * (1.702 * y).sigmoid(),

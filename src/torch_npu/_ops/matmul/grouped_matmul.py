@@ -7,8 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import FLOATS, check_choice, check_rank, check_same_dtype, fail
-from torch_npu._ops.declaration import operator
+from torch_npu._ops._core.checks import FLOATS, check_choice, check_rank, check_same_dtype, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.elements import INT8, DType, encode, torch_dtype
 from torch_npu._ops.matmul._groups import (
     PAIRS,
     GroupList,
@@ -23,8 +25,6 @@ from torch_npu._ops.matmul._groups import (
     values_of,
     weight_element,
 )
-from torch_npu._ops.quantization._elements import INT8, DType, encode, torch_dtype
-from torch_npu._ops.samples import Make, Sample
 
 Tensors = Sequence[Tensor]
 

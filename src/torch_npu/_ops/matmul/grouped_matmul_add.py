@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu import _dtypes
+from torch_npu._chip import dtypes as _dtypes
+from torch_npu._ops._core.checks import check_choice, check_float, check_rank, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._delegation import delegate
-from torch_npu._ops.checks import check_choice, check_float, check_rank, fail
-from torch_npu._ops.declaration import operator
 from torch_npu._ops.matmul._groups import (
     ENDS,
     SIZES,
@@ -19,7 +20,6 @@ from torch_npu._ops.matmul._groups import (
     spans_of,
     values_of,
 )
-from torch_npu._ops.samples import Make, Sample
 
 _PLAIN = (
     "Tensor x, Tensor weight, Tensor group_list, *, bool transpose_x=True, "

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu import _dtypes
-from torch_npu._ops.checks import (
+from torch_npu._chip import dtypes as _dtypes
+from torch_npu._ops._core.checks import (
     INDICES,
     check_choice,
     check_dtype,
@@ -17,7 +17,18 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.declaration import operator
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.elements import (
+    E2M1,
+    FLOAT4,
+    FLOAT8,
+    INT8,
+    dtype_name,
+    element_for,
+    encode,
+)
+from torch_npu._ops._lib.scales import divide, dynamic_quantize, mx_quantize, row_groups
 from torch_npu._ops.matmul._groups import (
     ENDS,
     SIZES,
@@ -31,17 +42,6 @@ from torch_npu._ops.matmul._groups import (
     values_of,
     weight_element,
 )
-from torch_npu._ops.quantization._elements import (
-    E2M1,
-    FLOAT4,
-    FLOAT8,
-    INT8,
-    dtype_name,
-    element_for,
-    encode,
-)
-from torch_npu._ops.quantization._scales import divide, dynamic_quantize, mx_quantize, row_groups
-from torch_npu._ops.samples import Make, Sample
 
 _PER_TOKEN, _MX = 0, 2
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     FLOATS,
     check_broadcasts,
     check_choice,
@@ -18,10 +18,10 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.declaration import Arguments, operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.quantization._products import check_multipliable, float_product
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops._lib.products import check_multipliable, float_product
 
 
 def _matmul(left: Tensor, right: Tensor) -> Tensor:

@@ -7,8 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_dtype, check_rank, check_shape, fail
-from torch_npu._ops.declaration import operator
+from torch_npu._ops._core.checks import check_choice, check_dtype, check_rank, check_shape, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.affine import along
+from torch_npu._ops._lib.elements import FLOAT8, INT8, convert, dtype_name
+from torch_npu._ops._lib.products import product
+from torch_npu._ops._lib.scales import PACKED_SCALES, packed_offset, scale_values
 from torch_npu._ops.matmul._scaled import (
     Scale,
     block_sizes,
@@ -17,11 +22,6 @@ from torch_npu._ops.matmul._scaled import (
     scaled_product,
     spread_over,
 )
-from torch_npu._ops.quantization._affine import along
-from torch_npu._ops.quantization._elements import FLOAT8, INT8, convert, dtype_name
-from torch_npu._ops.quantization._products import product
-from torch_npu._ops.quantization._scales import PACKED_SCALES, packed_offset, scale_values
-from torch_npu._ops.samples import Make, Sample
 
 
 @operator(

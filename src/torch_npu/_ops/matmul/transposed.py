@@ -5,14 +5,20 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_float, check_rank, check_same_dtype, fail
-from torch_npu._ops.declaration import operator
+from torch_npu._ops._core.checks import (
+    check_choice,
+    check_float,
+    check_rank,
+    check_same_dtype,
+    fail,
+)
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.affine import along, static_quantize
+from torch_npu._ops._lib.elements import FLOAT8, INT8, convert
+from torch_npu._ops._lib.products import float_product, product
+from torch_npu._ops._lib.scales import scale_values
 from torch_npu._ops.matmul._scaled import Scale, operand, scaled_product
-from torch_npu._ops.quantization._affine import along, static_quantize
-from torch_npu._ops.quantization._elements import FLOAT8, INT8, convert
-from torch_npu._ops.quantization._products import float_product, product
-from torch_npu._ops.quantization._scales import scale_values
-from torch_npu._ops.samples import Make, Sample
 
 _AS_IS, _BATCH_SECOND, _TRANSPOSED = [0, 1, 2], [1, 0, 2], [0, 2, 1]
 _PERMUTATIONS = "int[]? perm_x1=None, int[]? perm_x2=None, int[]? perm_y=None"

@@ -5,14 +5,20 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_broadcasts, check_choice, check_float, check_rank, fail
-from torch_npu._ops.declaration import operator
+from torch_npu._ops._core.checks import (
+    check_broadcasts,
+    check_choice,
+    check_float,
+    check_rank,
+    fail,
+)
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.affine import along, static_quantize
+from torch_npu._ops._lib.elements import INT8
+from torch_npu._ops._lib.products import product
+from torch_npu._ops._lib.scales import PACKED_SCALES, packed_offset, scale_values
 from torch_npu._ops.matmul._scaled import operand, spread_over
-from torch_npu._ops.quantization._affine import along, static_quantize
-from torch_npu._ops.quantization._elements import INT8
-from torch_npu._ops.quantization._products import product
-from torch_npu._ops.quantization._scales import PACKED_SCALES, packed_offset, scale_values
-from torch_npu._ops.samples import Make, Sample
 
 
 @operator(

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_float, check_shape, fail
-from torch_npu._ops.moe._routing import take
-from torch_npu._ops.quantization._codes import pack_nibbles
-from torch_npu._ops.quantization._elements import (
+from torch_npu._ops._core.checks import check_choice, check_float, check_shape, fail
+from torch_npu._ops._lib.codes import pack_nibbles
+from torch_npu._ops._lib.elements import (
     E2M1,
     E4M3,
     E5M2,
@@ -16,7 +15,8 @@ from torch_npu._ops.quantization._elements import (
     dtype_name,
     encode,
 )
-from torch_npu._ops.quantization._scales import (
+from torch_npu._ops._lib.routing import take
+from torch_npu._ops._lib.scales import (
     block_maxima,
     block_quantize,
     divide,

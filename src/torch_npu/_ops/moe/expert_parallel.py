@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     INDICES,
     check_choice,
     check_dtype,
@@ -16,10 +16,10 @@ from torch_npu._ops.checks import (
     check_values,
     fail,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.moe._routing import group_ends, invert, numbers, sort_by_expert, take
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops._lib.routing import group_ends, invert, numbers, sort_by_expert, take
 
 
 @operator(

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     INDICES,
     check_choice,
     check_dtype,
@@ -17,8 +17,10 @@ from torch_npu._ops.checks import (
     check_values,
     fail,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.moe._routing import (
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops._lib.routing import (
     combine,
     group_ends,
     invert,
@@ -29,8 +31,6 @@ from torch_npu._ops.moe._routing import (
     top_k,
 )
 from torch_npu._ops.moe._row_quantization import check_quantization, quantize_rows
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
 
 _RUNNING_TOTALS, _COUNTS, _PAIRS = 0, 1, 2
 

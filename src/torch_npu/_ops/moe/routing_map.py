@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     INDICES,
     check_dtype,
     check_float,
@@ -19,10 +19,10 @@ from torch_npu._ops.checks import (
     check_values,
     fail,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.moe._routing import add_into, invert, numbers, sort_by_expert, top_k
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops._lib.routing import add_into, invert, numbers, sort_by_expert, top_k
 
 _UNPERMUTE_ARGUMENTS = (
     "(Tensor permuted_tokens, Tensor sorted_indices, int[] restore_shape, *, Tensor? probs=None, "

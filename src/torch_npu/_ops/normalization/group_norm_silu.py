@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_float, check_rank, check_shape, fail
-from torch_npu._ops.declaration import operator
+from torch_npu._ops._core.checks import check_float, check_rank, check_shape, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.normalization.group_norm_swish import npu_group_norm_swish
-from torch_npu._ops.samples import Make, Sample
 
 
 @operator(

@@ -6,12 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._chips.rules import RMS_NORM_WITHOUT_GAMMA
-from torch_npu._limits import report
-from torch_npu._ops.checks import check_float, check_same_dtype, check_shape, fail
-from torch_npu._ops.declaration import Arguments, operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._chip.verdicts import judge
+from torch_npu._ops._core.checks import check_float, check_same_dtype, check_shape, fail
+from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
 
 
 def normalized_dims(gamma: Tensor) -> tuple[int, ...]:
@@ -126,7 +125,7 @@ def _(dsum: Tensor, self: Tensor) -> None:
 def rms_norm(self: Tensor, gamma: Tensor | None, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
     if gamma is None:
         if not torch.jit.is_scripting():
-            report(RMS_NORM_WITHOUT_GAMMA, [self])
+            judge("npu::npu_rms_norm", {"self": self, "gamma": None, "epsilon": epsilon})
         gamma = self.new_ones(self.shape[-1:])
     return torch.ops.npu.npu_rms_norm(self, gamma, epsilon)
 

@@ -5,13 +5,19 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_broadcasts, check_choice, check_float, check_shape, fail
-from torch_npu._ops.declaration import operator
+from torch_npu._ops._core.checks import (
+    check_broadcasts,
+    check_choice,
+    check_float,
+    check_shape,
+    fail,
+)
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.affine import along, static_quantize
+from torch_npu._ops._lib.elements import FLOAT8, INT4, INT8, element_for, encode
+from torch_npu._ops._lib.scales import dynamic_quantize, mx_element, mx_quantize
 from torch_npu._ops.normalization.rms_norm import check_gamma, npu_add_rms_norm, npu_rms_norm
-from torch_npu._ops.quantization._affine import along, static_quantize
-from torch_npu._ops.quantization._elements import FLOAT8, INT4, INT8, element_for, encode
-from torch_npu._ops.quantization._scales import dynamic_quantize, mx_element, mx_quantize
-from torch_npu._ops.samples import Make, Sample
 
 _FORMATS = (INT8, INT4, *FLOAT8)
 _MX_OPTIONS = (

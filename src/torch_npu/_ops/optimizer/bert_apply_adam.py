@@ -6,10 +6,10 @@ from typing import Optional
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_float, check_shape, fail
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import check_float, check_shape, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
 
 
 @operator(

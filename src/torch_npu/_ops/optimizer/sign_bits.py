@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_dtype, check_float, check_rank, fail
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.layout._bits import pack_bits, unpack_bits
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import check_choice, check_dtype, check_float, check_rank, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.bits import pack_bits, unpack_bits
 
 
 @operator("npu_sign_bits_pack(Tensor self, int size) -> Tensor", evidence="upstream test")

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_float, check_rank, fail
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.quantization._elements import (
+from torch_npu._ops._core.checks import check_choice, check_float, check_rank, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.elements import (
     FLOAT8,
     INT8,
     check_highest,
@@ -15,7 +16,7 @@ from torch_npu._ops.quantization._elements import (
     element_for,
     encode,
 )
-from torch_npu._ops.quantization._scales import (
+from torch_npu._ops._lib.scales import (
     block_maxima,
     block_quantize,
     divide,
@@ -23,7 +24,6 @@ from torch_npu._ops.quantization._scales import (
     grouped_blocks,
     spread,
 )
-from torch_npu._ops.samples import Make, Sample
 
 
 @operator(

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_float, check_rank, check_shape, fail
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.quantization._affine import of_each_row
-from torch_npu._ops.quantization._elements import (
+from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_shape, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.affine import of_each_row
+from torch_npu._ops._lib.elements import (
     FLOAT8,
     INT4,
     INT8,
@@ -17,8 +18,7 @@ from torch_npu._ops.quantization._elements import (
     element_for,
     encode,
 )
-from torch_npu._ops.quantization._scales import divide, largest, row_groups
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._lib.scales import divide, largest, row_groups
 
 _OPTIONS = (
     "Tensor input, *, Tensor? smooth_scales=None, Tensor? group_index=None, int? dst_type=None,"

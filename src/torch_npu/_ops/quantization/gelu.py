@@ -5,18 +5,18 @@ from collections.abc import Iterator
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_float, check_rank, fail
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.quantization._affine import along
-from torch_npu._ops.quantization._elements import (
+from torch_npu._ops._core.checks import check_choice, check_float, check_rank, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.affine import along
+from torch_npu._ops._lib.elements import (
     FLOAT8,
     INT8,
     check_round_mode,
     element_for,
     encode,
 )
-from torch_npu._ops.quantization._scales import dynamic_quantize
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._lib.scales import dynamic_quantize
 
 
 @operator(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     check_choice,
     check_dim,
     check_dtype,
@@ -13,8 +13,9 @@ from torch_npu._ops.checks import (
     check_rank,
     fail,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.quantization._elements import (
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.elements import (
     E2M1,
     E4M3,
     E5M2,
@@ -25,7 +26,7 @@ from torch_npu._ops.quantization._elements import (
     element_for,
     encode,
 )
-from torch_npu._ops.quantization._scales import (
+from torch_npu._ops._lib.scales import (
     MX_BLOCK,
     block_maxima,
     divide,
@@ -41,7 +42,6 @@ from torch_npu._ops.quantization._scales import (
     spread_tiles,
     tile_maxima,
 )
-from torch_npu._ops.samples import Make, Sample
 
 _OUTER_BLOCK = 512
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_dtype, check_float, check_rank, fail
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.quantization._codes import float4_codes, pack_nibbles
-from torch_npu._ops.quantization._elements import E2M1
-from torch_npu._ops.quantization._scales import pack_scale
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import check_choice, check_dtype, check_float, check_rank, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.codes import float4_codes, pack_nibbles
+from torch_npu._ops._lib.elements import E2M1
+from torch_npu._ops._lib.scales import pack_scale
 
 
 @operator(

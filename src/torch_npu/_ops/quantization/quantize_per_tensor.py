@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_broadcasts, check_dtype, check_float, check_shape
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.quantization._elements import INT8, encode
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import check_broadcasts, check_dtype, check_float, check_shape
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.elements import INT8, encode
+from torch_npu._ops._lib.numerics import widen
 
 
 @operator(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
     check_rank,
@@ -13,8 +13,9 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.quantization._elements import (
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.elements import (
     E2M1,
     E4M3,
     E5M2,
@@ -23,8 +24,8 @@ from torch_npu._ops.quantization._elements import (
     check_round_mode,
     element_for,
 )
-from torch_npu._ops.quantization._products import float_product
-from torch_npu._ops.quantization._scales import (
+from torch_npu._ops._lib.products import float_product
+from torch_npu._ops._lib.scales import (
     MX_BLOCK,
     block_maxima,
     dynamic_quantize,
@@ -32,7 +33,6 @@ from torch_npu._ops.quantization._scales import (
     mx_quantize,
     spread,
 )
-from torch_npu._ops.samples import Make, Sample
 
 
 @operator(

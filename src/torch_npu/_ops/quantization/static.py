@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu import _dtypes
-from torch_npu._ops.checks import (
+from torch_npu._chip import dtypes as _dtypes
+from torch_npu._ops._core.checks import (
     FLOATS,
     check_choice,
     check_dim,
@@ -16,9 +16,10 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.quantization._affine import along, dequantize_sums, of_each_row, static_quantize
-from torch_npu._ops.quantization._elements import (
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.affine import along, dequantize_sums, of_each_row, static_quantize
+from torch_npu._ops._lib.elements import (
     FLOAT8,
     INT4,
     INT8,
@@ -31,8 +32,7 @@ from torch_npu._ops.quantization._elements import (
     element_of,
     torch_dtype,
 )
-from torch_npu._ops.quantization._scales import group_maxima, largest, row_groups
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._lib.scales import group_maxima, largest, row_groups
 
 
 @operator(

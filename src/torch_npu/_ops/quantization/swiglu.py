@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     FLOATS,
     check_choice,
     check_dim,
@@ -16,9 +16,10 @@ from torch_npu._ops.checks import (
     check_rank,
     fail,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.quantization._affine import along, dequantize_sums, of_each_row
-from torch_npu._ops.quantization._elements import (
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.affine import along, dequantize_sums, of_each_row
+from torch_npu._ops._lib.elements import (
     FLOAT4,
     FLOAT8,
     INT4,
@@ -27,8 +28,7 @@ from torch_npu._ops.quantization._elements import (
     element_for,
     encode,
 )
-from torch_npu._ops.quantization._scales import divide, dynamic_quantize, largest, row_groups
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._lib.scales import divide, dynamic_quantize, largest, row_groups
 
 _ROUND_MODES = ("rint", "round", "floor", "ceil", "trunc")
 

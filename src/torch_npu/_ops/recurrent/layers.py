@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_float, check_rank, check_shape, fail, not_implemented
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import check_float, check_rank, check_shape, fail, not_implemented
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
 
 #: A chip runs one layer and always adds the biases, whatever these say.
 _UNUSED = ["has_biases", "num_layers", "dropout", "train", "bidirectional", "batch_first"]

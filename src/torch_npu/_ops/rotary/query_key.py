@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     INDICES,
     check_broadcasts,
     check_choice,
@@ -16,9 +16,9 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.declaration import operator
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.rotary.rotary_mul import npu_rotary_mul
-from torch_npu._ops.samples import Make, Sample
 
 
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor, mode: str) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     INDICES,
     check_choice,
     check_dtype,
@@ -17,9 +17,9 @@ from torch_npu._ops.checks import (
     fail,
     not_implemented,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
 
 
 @operator(

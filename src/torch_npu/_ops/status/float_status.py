@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from torch_npu._native import core
-from torch_npu._ops.checks import check_choice, check_shape, not_implemented
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.samples import Make, Sample
-from torch_npu._settings import settings
+from torch_npu._chip import chosen_chip
+from torch_npu._ops._core.checks import check_choice, check_shape, not_implemented
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._runtime.native import core
 
 _WORDS = 8
 # They compute nothing: an infinity in their result is a mask, or memory that was never written.
@@ -37,7 +37,7 @@ def _note_results(name: str, results: list[Any]) -> None:
 
 @functools.cache
 def _watch() -> None:
-    if settings().chip.is_first_generation:
+    if chosen_chip().is_first_generation:
         core().observe_results(_note_results)
 
 
@@ -62,7 +62,7 @@ def npu_get_float_status(self: Tensor, mode: int) -> Tensor:
 
     The 910A and 310P write them to `self` too. Later chips have no flag, and give int32 zeros.
     """
-    if not settings().chip.is_first_generation:
+    if not chosen_chip().is_first_generation:
         return self.new_zeros(_WORDS, dtype=torch.int32)
     _watch()
     check_shape("self", self, [_WORDS])

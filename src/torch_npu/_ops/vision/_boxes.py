@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import check_float, fail
-from torch_npu._ops.numerics import widen
+from torch_npu._ops._core.checks import check_float, fail
+from torch_npu._ops._lib.numerics import widen
 
 
 def check_boxes(width: int, **tensors: Tensor) -> None:

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import check_dtype, check_rank, check_shape, fail
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.numerics import random_source
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import check_dtype, check_rank, check_shape, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import random_source
 from torch_npu._ops.vision._boxes import centre_and_size, check_boxes
 
 

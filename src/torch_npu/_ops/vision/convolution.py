@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import check_rank, check_same_dtype, fail
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.layout._out import declare_out
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import check_rank, check_same_dtype, fail
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.out import declare_out
 
 
 def _spatial(input: Tensor, *settings: list[int]) -> list[list[int]]:

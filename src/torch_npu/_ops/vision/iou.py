@@ -6,16 +6,16 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._chip import chosen_chip
+from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
     check_shape,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.vision._boxes import area, centre_and_size, check_boxes, iou, ratio, shared_area
-from torch_npu._settings import settings
 
 MARGIN = 0.01
 EPSILON = 1e-9
@@ -29,7 +29,7 @@ def npu_iou(bboxes: Tensor, gtboxes: Tensor, mode: int) -> Tensor:
     do the intersection's.
     """
     first, second = widen(bboxes), widen(gtboxes)[:, None]
-    shared = shared_area(first, second, MARGIN if settings().chip.family == "950" else 0)
+    shared = shared_area(first, second, MARGIN if chosen_chip().widens_iou_intersections else 0)
     first_area, second_area = (area(centre_and_size(box)[1] + MARGIN) for box in (first, second))
     return ratio(shared, first_area, second_area, mode).to(bboxes.dtype)
 

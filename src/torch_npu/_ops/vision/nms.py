@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops.checks import (
+from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_choice,
     check_float,
@@ -16,9 +16,9 @@ from torch_npu._ops.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.numerics import widen
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.vision._boxes import check_boxes, iou, rotated_from_corners, rotated_iou
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from torch_npu._ops.checks import check_choice, check_float, check_rank, check_shape
-from torch_npu._ops.declaration import operator
-from torch_npu._ops.samples import Make, Sample
+from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_shape
+from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.vision._boxes import rotated_from_corners, rotated_iou, rotated_shared_area
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from torch_npu._fusion.models import fuse_model
-from torch_npu._fusion.patterns import FAST_GELU
+from torch_npu._compile.fusion.models import fuse_model
+from torch_npu._compile.fusion.patterns import FAST_GELU
 
 __all__ = ["fast_gelu_pass"]
 

@@ -1,0 +1,1 @@
+"""The machinery that turns a declaration into an operator."""

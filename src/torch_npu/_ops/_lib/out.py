@@ -1,0 +1,39 @@
+"""The `out=` form of an operator that has one result."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from torch_npu._ops._core.checks import check_dtype
+from torch_npu._ops._core.declaration import Operator, operator
+from torch_npu._ops._core.samples import Make, Sample
+
+
+def declare_out(op: Operator) -> None:
+    """Declare `<op>.out`, which resizes `out` and copies the result into it."""
+    arguments = op.schema_text.partition("(")[2].rpartition(") ->")[0]
+
+    def reference(out: Tensor, **named: Any) -> Tensor:
+        result = op.run(named)
+        check_dtype("out", out, [result.dtype])
+        if out.shape != result.shape:
+            out.resize_(result.shape)
+        return out.copy_(result)
+
+    names = [*op.argument_names, "out"]
+    signature = inspect.Signature(
+        [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+    )
+    reference.__dict__["__signature__"] = signature
+    reference.__doc__ = op.reference.__doc__
+    schema = f"{op.name}.out({arguments}, *, Tensor(a!) out) -> Tensor(a!)"
+    declared = operator(schema, evidence=op.evidence)(reference)
+
+    @declared.samples
+    def _(make: Make) -> Iterator[Sample]:
+        assert op.sample_source
+        for sample in op.sample_source(make):
+            result = op(*sample.args, **sample.kwargs)
+            yield Sample(*sample.args, **sample.kwargs, out=result.new_zeros(result.shape))

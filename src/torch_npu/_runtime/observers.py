@@ -1,0 +1,34 @@
+"""Lets Python watch every operator that the core forwards: on all threads, backward included."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_npu._runtime.native import core
+
+#: Gets the operator's schema and all of its arguments. What it raises stops the operator.
+Observer = Callable[[torch.FunctionSchema, list[Any]], None]
+
+_observers: dict[str, Observer] = {}
+
+
+def set_observer(name: str, observer: Observer | None) -> None:
+    """Add, replace or remove the observer called `name`. With none, operators pay nothing."""
+    if observer is None:
+        _observers.pop(name, None)
+    else:
+        _observers[name] = observer
+    core().observe(_notify if _observers else None)
+
+
+def _notify(operator: str, arguments: list[Any]) -> None:
+    for observer in tuple(_observers.values()):
+        observer(schema_of(operator), arguments)
+
+
+@functools.cache
+def schema_of(operator: str) -> torch.FunctionSchema:
+    name, _, overload = operator.partition(".")
+    return torch._C._get_schema(name, overload)

@@ -1,0 +1,77 @@
+"""Environment variables, parsed once."""
+
+import functools
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import platformdirs
+
+MAX_DEVICES = 16
+
+
+class Settings(NamedTuple):
+    backing: str | None  #: "cpu", "cuda", "off", or None when the user has not chosen
+    visible_devices: int | None
+    local_ranks: int
+    limits: str
+    tune_bank: Path
+    #: Where `torch-npu check` collects findings. It sets this for the program that it runs.
+    check_folder: Path | None
+
+    @classmethod
+    def parse(cls, environ: Mapping[str, str]) -> "Settings":
+        bank = environ.get("TUNE_BANK_PATH", "").strip()
+        return cls(
+            backing=choice(environ, "TORCH_NPU_BACKING", ("cpu", "cuda", "off")),
+            visible_devices=_visible_devices(environ),
+            local_ranks=_local_ranks(environ),
+            limits=choice(environ, "TORCH_NPU_LIMITS", ("error", "warn", "off")) or "error",
+            tune_bank=Path(bank).expanduser() if bank else cache_folder() / "bank",
+            check_folder=Path(findings) if (findings := environ.get("TORCH_NPU_CHECK")) else None,
+        )
+
+
+@functools.cache
+def settings() -> Settings:
+    return Settings.parse(os.environ)
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("torch-npu-anywhere")
+
+
+def choice(
+    environ: Mapping[str, str], variable: str, choices: Iterable[str], optional_prefix: str = ""
+) -> str | None:
+    """Which of `choices` the variable holds, in any letter case. None if it is not set."""
+    text = environ.get(variable, "").strip()
+    if not text:
+        return None
+    for choice in choices:
+        if choice.lower() in (text.lower(), (optional_prefix + text).lower()):
+            return choice
+    raise ValueError(f"{variable}={text!r} is not one of {', '.join(choices)}")
+
+
+def _visible_devices(environ: Mapping[str, str]) -> int | None:
+    variable = "ASCEND_RT_VISIBLE_DEVICES"
+    if variable not in environ:
+        return None
+    text = environ[variable].strip()
+    if not text:
+        return 0  # as with CUDA_VISIBLE_DEVICES, an empty list hides every device
+    ids = [part.strip() for part in text.removesuffix(",").split(",")]
+    if not all(part.isdecimal() for part in ids) or len({int(part) for part in ids}) < len(ids):
+        raise ValueError(f"{variable}={text!r} is not a list of distinct ids, such as 0,1,2,3")
+    if len(ids) > MAX_DEVICES:
+        raise ValueError(f"{variable}={text!r} has {len(ids)} ids, and the limit is {MAX_DEVICES}")
+    return len(ids)
+
+
+def _local_ranks(environ: Mapping[str, str]) -> int:
+    text = environ.get("LOCAL_WORLD_SIZE", "").strip() or "1"
+    if not text.isdecimal():
+        raise ValueError(f"LOCAL_WORLD_SIZE={text!r} is not a number of ranks")
+    return min(max(int(text), 1), MAX_DEVICES)
