@@ -21,6 +21,7 @@ from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._delegation import delegate, transparent, with_parameters_of
 from torch_npu._ops._lib.elements import Element
+from torch_npu._ops._lib.operands import Tokens, Weights, element_in, values_of
 from torch_npu._ops._lib.scales import (
     divide,
     dynamic_quantize,
@@ -30,7 +31,6 @@ from torch_npu._ops._lib.scales import (
 )
 from torch_npu._ops._lib.slots import check_slots, fractal_view, write_slots
 from torch_npu._ops.kv_cache._latent import for_cache, normalize, rotate
-from torch_npu._ops.matmul._groups import Tokens, Weights, element_in, values_of
 
 _MODES = ("PA_BSND", "PA_NZ", "PA_BLK_BSND", "PA_BLK_NZ", "BSND", "TND")
 _INPUTS = (

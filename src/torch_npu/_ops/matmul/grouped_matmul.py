@@ -11,18 +11,20 @@ from torch_npu._ops._core.checks import FLOATS, check_choice, check_rank, check_
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import INT8, DType, encode, torch_dtype
-from torch_npu._ops.matmul._groups import (
-    PAIRS,
-    GroupList,
+from torch_npu._ops._lib.operands import (
     PerGroup,
     Tokens,
     Weights,
-    check_group_list,
     element_in,
-    multiply_depth_groups,
-    spans_of,
     unpacked_shape,
     values_of,
+)
+from torch_npu._ops.matmul._groups import (
+    PAIRS,
+    GroupList,
+    check_group_list,
+    multiply_depth_groups,
+    spans_of,
     weight_element,
 )
 

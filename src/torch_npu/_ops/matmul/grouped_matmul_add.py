@@ -10,15 +10,13 @@ from torch_npu._ops._core.checks import check_choice, check_float, check_rank, f
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._delegation import delegate
+from torch_npu._ops._lib.operands import Tokens, element_in, values_of
 from torch_npu._ops.matmul._groups import (
     ENDS,
     SIZES,
-    Tokens,
     check_group_list,
-    element_in,
     multiply_depth_groups,
     spans_of,
-    values_of,
 )
 
 _PLAIN = (

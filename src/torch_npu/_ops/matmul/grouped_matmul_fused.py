@@ -28,20 +28,10 @@ from torch_npu._ops._lib.elements import (
     element_for,
     encode,
 )
+from torch_npu._ops._lib.nz import from_fractal
+from torch_npu._ops._lib.operands import PerGroup, Tokens, Weights, element_in, values_of
 from torch_npu._ops._lib.scales import divide, dynamic_quantize, mx_quantize, row_groups
-from torch_npu._ops.matmul._groups import (
-    ENDS,
-    SIZES,
-    PerGroup,
-    Tokens,
-    Weights,
-    check_group_list,
-    element_in,
-    from_fractal,
-    spans_of,
-    values_of,
-    weight_element,
-)
+from torch_npu._ops.matmul._groups import ENDS, SIZES, check_group_list, spans_of, weight_element
 
 _PER_TOKEN, _MX = 0, 2
 
