@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from torch_npu._backing import Backing
+from torch_npu._backing import Cpu, Cuda, Off, choose
 from torch_npu._chip import chip_in
 from torch_npu._runtime.settings import Settings
 
@@ -53,20 +53,20 @@ def test_a_wrong_value_names_the_variable_and_the_value(variable, text):
 @pytest.mark.parametrize(
     ("variables", "gpus", "expected"),
     [
-        ({}, 0, Backing("cpu", 1, 1)),
-        ({}, 2, Backing("off", off_unasked=True)),
-        ({"TORCH_NPU_BACKING": "off"}, 2, Backing("off")),
-        ({"TORCH_NPU_BACKING": "cpu"}, 2, Backing("cpu", 1, 1)),
-        ({"TORCH_NPU_BACKING": "cuda"}, 2, Backing("cuda", 2, 2)),
-        ({"TORCH_NPU_BACKING": "cuda", "LOCAL_WORLD_SIZE": "4"}, 2, Backing("cuda", 2, 4)),
-        ({"LOCAL_WORLD_SIZE": "4"}, 0, Backing("cpu", 1, 4)),
-        ({"LOCAL_WORLD_SIZE": "4", "ASCEND_RT_VISIBLE_DEVICES": "6,7"}, 0, Backing("cpu", 1, 2)),
+        ({}, 0, Cpu(1, 1)),
+        ({}, 2, Off(unasked=True)),
+        ({"TORCH_NPU_BACKING": "off"}, 2, Off()),
+        ({"TORCH_NPU_BACKING": "cpu"}, 2, Cpu(1, 1)),
+        ({"TORCH_NPU_BACKING": "cuda"}, 2, Cuda(2, 2)),
+        ({"TORCH_NPU_BACKING": "cuda", "LOCAL_WORLD_SIZE": "4"}, 2, Cuda(2, 4)),
+        ({"LOCAL_WORLD_SIZE": "4"}, 0, Cpu(1, 4)),
+        ({"LOCAL_WORLD_SIZE": "4", "ASCEND_RT_VISIBLE_DEVICES": "6,7"}, 0, Cpu(1, 2)),
     ],
 )
 def test_choice_of_backing(variables, gpus, expected):
-    assert Backing.choose(Settings.parse(variables), gpus) == expected
+    assert choose(Settings.parse(variables), gpus) == expected
 
 
 def test_cuda_without_a_gpu_says_so():
     with pytest.raises(RuntimeError, match="sees no NVIDIA GPU"):
-        Backing.choose(Settings.parse({"TORCH_NPU_BACKING": "cuda"}), gpus=0)
+        choose(Settings.parse({"TORCH_NPU_BACKING": "cuda"}), gpus=0)

@@ -5,7 +5,7 @@ import warnings
 import torch
 
 from torch_npu import _aten, _compile, _ops, _patches, _probes, _rules, distributed, npu
-from torch_npu._backing import GPU_RULE, backing, has_matrix_units
+from torch_npu._backing import GPU_RULE, Off, backing, has_matrix_units
 from torch_npu._chip import chosen_chip
 from torch_npu._runtime.native import core
 from torch_npu._runtime.settings import settings
@@ -14,12 +14,11 @@ from torch_npu._tuning import bank
 
 def start() -> None:
     chosen = backing()
-    if chosen.off_unasked:
-        warnings.warn(GPU_RULE, stacklevel=3)
-    if chosen.type == "off":
+    if isinstance(chosen, Off):
+        if chosen.unasked:
+            warnings.warn(GPU_RULE, stacklevel=3)
         return
-    if chosen.type == "cuda":
-        torch.cuda.init()
+    chosen.start()
 
     overrides = _aten.overrides_for(chosen.type)
     core().start(

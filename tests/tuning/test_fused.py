@@ -7,7 +7,7 @@ import torch_npu
 from tests.support import BACKING, cpu_backing_only
 from tests.tuning.helpers import dumped_calls
 from torch_npu import _kernels
-from torch_npu._backing import backing
+from torch_npu._backing import Cuda
 from torch_npu._ops._core import registration
 from torch_npu._runtime.native import core
 from torch_npu._tuning import routes, tuner
@@ -55,7 +55,7 @@ def launches(calls, monkeypatch):
         core().forget_shortcuts()
         find = registration._tuned_kernel
         monkeypatch.setattr(registration, "_tuned_kernel", lambda op, _: find(op, "cuda"))
-        monkeypatch.setattr(routes, "backing", lambda: backing()._replace(type="cuda"))
+        monkeypatch.setattr(routes, "backing", Cuda)
     return seen
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import click
 import torch
 
-from torch_npu._backing import GPU_RULE, backing
+from torch_npu._backing import GPU_RULE, Off, backing
 from torch_npu._chip import chosen_chip
 from torch_npu._runtime.native.cache import entry_for, find_library
 from torch_npu._runtime.native.compiler import compiler_version
@@ -43,8 +43,8 @@ def _chip() -> str:
 
 def _backing() -> str:
     chosen = backing()
-    if chosen.type == "off":
-        return GPU_RULE if chosen.off_unasked else "off"
+    if isinstance(chosen, Off):
+        return GPU_RULE if chosen.unasked else "off"
     return f"{chosen.type}, {chosen.npu_count} npu device(s)"
 
 

@@ -1,0 +1,44 @@
+"""What stands behind the device: the CPU, the GPUs, or nothing."""
+
+import functools
+
+import torch
+
+from torch_npu._backing.base import Backing
+from torch_npu._backing.cpu import Cpu, Off, has_matrix_units
+from torch_npu._backing.cuda import Cuda
+from torch_npu._runtime.settings import MAX_DEVICES, Settings, settings
+
+__all__ = ["GPU_RULE", "Backing", "Off", "backing", "backing_of", "has_matrix_units"]
+
+GPU_RULE = (
+    "torch_npu is off, because this machine has a GPU and PyTorch allows one accelerator in a "
+    "process. Set TORCH_NPU_BACKING=cuda or cpu to get the npu device, or off to hide this warning."
+)
+_BY_DEVICE_TYPE = {kind.type: kind() for kind in (Cpu, Cuda)}
+
+
+def choose(wanted: Settings, gpus: int, other_accelerator: bool = False) -> Backing:
+    if wanted.backing is None and (gpus or other_accelerator):
+        return Off(unasked=True)
+    if wanted.backing == "off":
+        return Off()
+    if wanted.backing == "cuda" and not gpus:
+        raise RuntimeError(
+            f"TORCH_NPU_BACKING=cuda, but torch {torch.__version__} sees no NVIDIA GPU. "
+            "Use a CUDA build of torch on a machine that has one, or set TORCH_NPU_BACKING=cpu."
+        )
+    kind, count = (Cuda, gpus) if wanted.backing == "cuda" else (Cpu, 1)
+    if wanted.visible_devices is not None:
+        return kind(count, wanted.visible_devices)
+    return kind(count, min(max(count, wanted.local_ranks), MAX_DEVICES))
+
+
+@functools.cache
+def backing() -> Backing:
+    return choose(settings(), Cuda.count_gpus(), torch.xpu.is_available())
+
+
+def backing_of(tensor: torch.Tensor) -> Backing:
+    """Whose kernels compute on a tensor, real or fake: its own device's, or those behind npu."""
+    return _BY_DEVICE_TYPE.get(tensor.device.type) or backing()

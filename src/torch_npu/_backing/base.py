@@ -1,0 +1,80 @@
+"""All that differs between backings. Other code asks what a backing can do, never which it is."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+Tunable = Literal["threads", "precision", "convolution algorithm", "tiles"]
+
+
+@dataclass
+class Backing(ABC):
+    device_count: int = 0  #: CPUs count as one
+    npu_count: int = 0
+
+    #: PyTorch's name for the device: for messages, file names and the keys of tables.
+    type: ClassVar[str]
+    #: PyTorch's module for the device, with its streams.
+    runtime: ClassVar[Any]
+    #: An operator has finished when it returns, so reading its values waits for nothing.
+    is_synchronous: ClassVar[bool]
+    uses_host_memory: ClassVar[bool]
+    #: Attention scores in one tile.
+    tile_size: ClassVar[int]
+    #: From this many elements a tuned kernel is at least as fast as Inductor's code. None: never.
+    kernel_beats_inductor_from: ClassVar[int | None] = None
+    tunable: ClassVar[tuple[Tunable, ...]]
+    #: What a profile needs beside the host's activity to time the kernels.
+    profiler_activities: ClassVar[tuple[torch.profiler.ProfilerActivity, ...]] = ()
+
+    def start(self) -> None:  # noqa: B027
+        """Prepare the backing device, before the core first uses it."""
+
+    @abstractmethod
+    def device(self, npu: int) -> torch.device:
+        """The device behind an npu."""
+
+    @abstractmethod
+    def hardware(self) -> str:
+        """All that a timing depends on. Tuning banks are filed under it."""
+
+    @abstractmethod
+    def default_generator(self, device: torch.device) -> torch.Generator: ...
+
+    @abstractmethod
+    def stream_handle(self, npu: int, stream_id: int) -> int: ...
+
+    def may_have_stream(self, stream_id: int) -> bool:
+        return True
+
+    def is_in_bad_fork(self) -> bool:
+        return False
+
+    def ipc_collect(self) -> None:  # noqa: B027
+        """Free memory that other processes have finished with, unless the system does."""
+
+    def allow_short_float32(self, products: Literal["matmul", "conv"], allow: bool) -> None:  # noqa: B027
+        """Let float32 products use a shorter mantissa, if the hardware has one."""
+
+    def nccl_gpus(self) -> list[str]:
+        """The UUIDs of the devices that NCCL can serve."""
+        return []
+
+    def is_slow_in(self, dtype: torch.dtype) -> bool:
+        """Whether matrix products of this dtype are faster by way of float32."""
+        return False
+
+    def float_matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        """left @ right, in their own dtype."""
+        return left @ right
+
+    def integer_matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        """left @ right for integers of any rank, in int32 or wider."""
+        return (left.double() @ right.double()).long()  # exact up to 2 ** 53
+
+    def int8_mm(self, left: Tensor, right: Tensor) -> Tensor:
+        """The exact int32 product of two int8 matrices, neither of them empty."""
+        return Backing.integer_matmul(self, left, right).int()

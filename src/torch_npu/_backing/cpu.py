@@ -1,0 +1,80 @@
+"""npu on the CPU."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torch_npu._backing.base import Backing
+
+_STREAM_IDS = {0, *range(3 * 32, 5 * 32)}  # the pools of csrc/device/Guard.cpp
+_MATRIX_UNITS = {
+    torch.float16: ("amx_fp16", "avx512_fp16", "fp16_arith"),
+    torch.bfloat16: ("amx_bf16", "avx512_bf16", "bf16"),
+}
+
+
+class Cpu(Backing):
+    type = "cpu"
+    runtime = torch.cpu
+    is_synchronous = uses_host_memory = True
+    tile_size = 2**20  # to stay in the cache
+    # Measured for activations, norms and rotary, between two products or convolutions.
+    kernel_beats_inductor_from = 2**19
+    tunable = ("threads", "precision", "convolution algorithm")
+
+    def device(self, npu: int) -> torch.device:
+        return torch.device("cpu")
+
+    def hardware(self) -> str:
+        name = torch.cpu.get_capabilities().get("cpu_name")
+        return f"{name}, {torch.backends.cpu.get_cpu_capability()}"
+
+    def default_generator(self, device: torch.device) -> torch.Generator:
+        return torch.default_generator
+
+    def stream_handle(self, npu: int, stream_id: int) -> int:
+        return (npu + 1) << 16 | stream_id
+
+    def may_have_stream(self, stream_id: int) -> bool:
+        return stream_id in _STREAM_IDS
+
+    def is_slow_in(self, dtype: torch.dtype) -> bool:
+        return dtype in _MATRIX_UNITS and not has_matrix_units(dtype)
+
+    def float_matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        wide = (x if x.dtype == torch.float64 else x.float() for x in (left, right))
+        return torch.matmul(*wide).to(left.dtype)  # most CPUs are much slower at half
+
+    def integer_matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        return left.int() @ right.int()
+
+    def int8_mm(self, left: Tensor, right: Tensor) -> Tensor:
+        if torch.cpu._is_vnni_supported():
+            return torch._int_mm(_dense(left), _dense(right))
+        return super().int8_mm(left, right)
+
+
+@dataclass
+class Off(Cpu):
+    """There is no npu. What works without one runs on the host."""
+
+    type = "off"
+    unasked: bool = False
+
+
+def has_matrix_units(dtype: torch.dtype) -> bool:
+    """Whether this CPU multiplies float16 or bfloat16 matrices in hardware."""
+    capabilities = torch.cpu.get_capabilities()
+    is_x86 = capabilities["architecture"] == "x86_64"
+    if is_x86 and torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
+    return any(capabilities.get(feature) for feature in _MATRIX_UNITS[dtype])
+
+
+def _dense(matrix: Tensor) -> Tensor:
+    """With the strides of a matrix or of its transpose: oneDNN misreads any others."""
+    rows, columns = matrix.shape
+    if min(rows, columns) > 1 and matrix.stride() == (1, rows):
+        return matrix
+    return matrix.contiguous().as_strided((rows, columns), (columns, 1))
