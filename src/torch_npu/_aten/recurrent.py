@@ -5,6 +5,7 @@ those kernels do not cover still runs that way.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._aten import override_composite, run_default
-from torch_npu._backing import backing
 
 _MODES = {"rnn_relu": 0, "rnn_tanh": 1, "lstm": 2, "gru": 3}  # as cuDNN and oneDNN number them
 
@@ -98,15 +98,13 @@ def _cpu_gru(
     return torch.stack(outputs[order]), hidden
 
 
-def _choose(kind: str, input: Tensor, states: list[Tensor], params: list[Tensor]) -> Kernel | None:
-    if input.numel() == 0 or torch._C._dispatch_isTensorSubclassLike(input):
-        return None
-    if any(tensor.dtype != input.dtype for tensor in (*states, *params)):
-        return None  # an error, unless autocast settles it
-    if backing().type == "cuda":
-        cudnn = torch.backends.cudnn
-        usable = cudnn.enabled and cudnn.is_available() and input.dtype in cudnn.CUDNN_TENSOR_DTYPES
-        return _cudnn if usable else None
+def _choose_cudnn(kind: str, input: Tensor, states: list[Tensor]) -> Kernel | None:
+    cudnn = torch.backends.cudnn
+    usable = cudnn.enabled and cudnn.is_available() and input.dtype in cudnn.CUDNN_TENSOR_DTYPES
+    return _cudnn if usable else None
+
+
+def _choose_on_cpu(kind: str, input: Tensor, states: list[Tensor]) -> Kernel | None:
     if input.dim() != 3 or input.dtype not in (torch.float32, torch.float16, torch.bfloat16):
         return None
     if kind == "lstm" and len(states) == 2 and states[0].shape == states[1].shape:
@@ -115,7 +113,15 @@ def _choose(kind: str, input: Tensor, states: list[Tensor], params: list[Tensor]
     return _cpu_gru if kind == "gru" else None
 
 
-def _network(kind: str, overload: str, input: Tensor, *arguments: Any) -> Any:
+def _is_plain(input: Tensor, others: list[Tensor]) -> bool:
+    if input.numel() == 0 or torch._C._dispatch_isTensorSubclassLike(input):
+        return False
+    return all(x.dtype == input.dtype for x in others)  # or an error, unless autocast settles it
+
+
+def _network(
+    choose: Callable[..., Kernel | None], kind: str, overload: str, input: Tensor, *arguments: Any
+) -> Any:
     packed = overload == "data"
     sizes: list[int] = arguments[0].tolist() if packed else []
     rest: tuple[Any, ...] = (*arguments[1:], False) if packed else arguments
@@ -123,7 +129,7 @@ def _network(kind: str, overload: str, input: Tensor, *arguments: Any) -> Any:
     states = list(hx) if kind == "lstm" else [hx]
     directions = 2 if bidirectional else 1
     batch = sizes[0] if packed else input.size(0 if batch_first else 1)
-    kernel = _choose(kind, input, states, params)
+    kernel = choose(kind, input, states) if _is_plain(input, [*states, *params]) else None
     if kernel is None or any(x.shape[:2] != (layers * directions, batch) for x in states):
         return run_default(getattr(getattr(torch.ops.aten, kind), overload), input, *arguments)
 
@@ -140,6 +146,7 @@ def _network(kind: str, overload: str, input: Tensor, *arguments: Any) -> Any:
     return output, *map(torch.cat, zip(*finals, strict=True))
 
 
-for _kind in _MODES:
-    for _overload in ("input", "data"):
-        override_composite(f"{_kind}.{_overload}")(functools.partial(_network, _kind, _overload))
+for _kind, _overload in itertools.product(_MODES, ("input", "data")):
+    _declare = functools.partial(override_composite, f"{_kind}.{_overload}")
+    _declare(backing="cpu")(functools.partial(_network, _choose_on_cpu, _kind, _overload))
+    _declare(backing="cuda")(functools.partial(_network, _choose_cudnn, _kind, _overload))

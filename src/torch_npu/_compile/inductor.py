@@ -12,6 +12,7 @@ from torch._inductor.virtualized import V
 from torch._prims.rng_prims import run_and_save_rng_state
 from torch.fx import GraphModule
 
+from torch_npu._backing import backing
 from torch_npu._compile.inlining import (
     composite_decompositions,
     fuse_for_kernels,
@@ -67,10 +68,7 @@ def _compile_on_backing(
 def _with_borrowed_generator(compiled: Callable[[list[Any]], Any], arguments: list[Any]) -> Any:
     """To repeat a draw in backward, checkpointing saves the backing device's default generator."""
     seeded = core().draw_generator()
-    on_cpu = seeded.device.type == "cpu"
-    default = (
-        torch.default_generator if on_cpu else torch.cuda.default_generators[seeded.device.index]
-    )
+    default = backing().default_generator(seeded.device)
     state = default.get_state()
     default.set_state(seeded.get_state())
     try:

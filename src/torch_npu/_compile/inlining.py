@@ -32,11 +32,6 @@ _FUSABLE = {
 }
 
 
-#: From this many elements, the SIMD kernels for activations, norms and rotary measured level with
-#: Inductor's code or ahead of it, between two products or convolutions.
-_KERNEL_ELEMENTS = 2**19
-
-
 def reference_decompositions() -> dict[Any, Callable[..., Any]]:
     return {
         op.overload: functools.partial(_decompose, op)
@@ -67,12 +62,13 @@ def fuse_for_kernels(module: torch.fx.GraphModule) -> None:
 
 
 def _kernel_is_faster(op: Operator, inputs: list[torch.Tensor]) -> bool:
-    if backing().type != "cpu" or find_kernel(op.name, "cpu") is None:
+    least = backing().kernel_beats_inductor_from
+    if least is None or find_kernel(op.name, backing().type) is None:
         return False
     # A hint, since a guard would compile the graph again for a choice that changes only speed.
     sizes = (tensor.numel() for tensor in inputs)
     hints = (size.node.hint if isinstance(size, torch.SymInt) else size for size in sizes)
-    return any(hint is not None and hint >= _KERNEL_ELEMENTS for hint in hints)
+    return any(hint is not None and hint >= least for hint in hints)
 
 
 def _decompose(op: Operator, /, *args: Any, **kwargs: Any) -> Any:

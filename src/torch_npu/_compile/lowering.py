@@ -54,9 +54,7 @@ def _one_to_backing(value: Any) -> Any:
     index = npu_index(value)
     if index is None:
         return value
-    device = torch.device("cpu")
-    if backing().type == "cuda":
-        device = torch.device("cuda", index % backing().device_count)
+    device = backing().device(index)
     if isinstance(value, FakeTensor):
         with in_kernel_invocation_manager(value.fake_mode):
             return FakeTensor(value.fake_mode, value.detach(), device)

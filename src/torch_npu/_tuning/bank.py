@@ -18,11 +18,7 @@ MAX_FILE_BYTES = 16 * 2**20
 
 def machine() -> dict[str, str]:
     """All that a timing depends on, beside the call and its threads."""
-    if backing().type == "cuda":
-        hardware = f"{torch.cuda.get_device_name(0)}, cuDNN {torch.backends.cudnn.version()}"
-    else:
-        cpu = torch.cpu.get_capabilities()
-        hardware = f"{cpu.get('cpu_name')}, {torch.backends.cpu.get_cpu_capability()}"
+    hardware = backing().hardware()
     return {"backing": backing().type, "hardware": hardware, "torch": str(torch.__version__)}
 
 

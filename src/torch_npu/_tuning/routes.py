@@ -34,9 +34,9 @@ class Route(NamedTuple):
 
 def routes_for(call: Call) -> list[Route]:
     """Every valid route, starting with those that use all of the call's threads."""
-    on_cpu = backing().type == "cpu"
+    threaded = "threads" in backing().tunable
     precisions = (False, True) if _has_two_precisions(call) else (False,)
-    threads = {call.threads, max(call.threads // 2, 1), 1} if on_cpu else {call.threads}
+    threads = {call.threads, max(call.threads // 2, 1), 1} if threaded else {call.threads}
     return [
         Route(algorithm, in_float32, count)
         for count in sorted(threads, reverse=True)
@@ -56,17 +56,18 @@ def take_route(call: Call, route: Route | None) -> None:
 
 def _has_two_precisions(call: Call) -> bool:
     # Our own kernels always compute in float32.
-    return backing().type == "cpu" and call.dtype != torch.float32 and call.operator not in FUSED
+    is_half = call.dtype != torch.float32 and call.operator not in FUSED
+    return is_half and "precision" in backing().tunable
 
 
 def _algorithms_for(call: Call) -> list[str]:
-    if call.operator in FUSED and backing().type == "cuda":
+    if call.operator in FUSED and "tiles" in backing().tunable:
         return ["default", *_TILE_FACTORS]
     arguments = call.arguments
     if call.operator not in CONVOLUTIONS or len(arguments["weight"].shape) != 4:
         return ["default"]
     names, is_backward = ["default", "channels_last"], "grad_output" in arguments
-    if backing().type == "cpu" and not arguments["transposed"]:
+    if "convolution algorithm" in backing().tunable and not arguments["transposed"]:
         if arguments["groups"] == 1 and set(arguments["dilation"]) == {1}:
             names += ["gemm"] if is_backward else ["gemm", "matmul", "matmul_transposed"]
             is_3x3 = arguments["weight"].shape[2:] == (3, 3) and set(arguments["stride"]) == {1}

@@ -12,7 +12,6 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from torch_npu._backing import backing
 from torch_npu._ops.collective._group import GROUPS
 from torch_npu._runtime.native import hccl
 from torch_npu.distributed._calls import Calls
@@ -147,8 +146,7 @@ def create(group: Any, given: Any) -> ProcessGroupHCCL:
 
 
 def _start_engine(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Engine:
-    on_gpus = backing().type == "cuda" and dist.is_nccl_available()
-    if on_gpus and every_rank_has_a_gpu(store, rank, size):
+    if every_rank_has_a_gpu(store, rank, size):
         return NcclEngine(store, rank, size, timeout)
     return GlooEngine(store, rank, size, timeout)
 

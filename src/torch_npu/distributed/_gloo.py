@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from torch_npu._backing import backing
 from torch_npu.distributed._agreement import Envelope, Intent, check_collective, check_message
 from torch_npu.distributed._engine import Algorithm, Engine, Message, as_bytes, options_of, staged
 from torch_npu.distributed._lanes import ThreadLane, Together, Transfer
@@ -143,6 +144,7 @@ def _submit(
     blocking: bool = False,
 ) -> Transfer:
     # The lane's thread does not follow the caller's stream, so the data must be there already.
-    for device in {tensor.device for tensor in outputs + inputs if tensor.is_cuda}:
-        torch.cuda.current_stream(device).synchronize()
+    if not backing().is_synchronous:
+        for device in {tensor.device for tensor in outputs + inputs if not tensor.is_cpu}:
+            backing().runtime.current_stream(device).synchronize()
     return lane.submit(staged(algorithm, outputs, inputs, on_host=True), blocking)

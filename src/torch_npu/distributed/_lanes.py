@@ -11,6 +11,8 @@ from typing import Protocol
 import torch
 import torch.distributed as dist
 
+from torch_npu._backing import backing
+
 Job = Callable[[], None]
 #: Told the error's text, or None on success.
 Listener = Callable[[str | None], None]
@@ -138,12 +140,12 @@ class ThreadLane:
 
 
 class StreamTransfer:
-    def __init__(self, stream: torch.cuda.Stream) -> None:
+    def __init__(self, stream: torch.Stream) -> None:
         self._stream = stream
         self._event = stream.record_event()
 
     def wait(self, timeout: timedelta | None) -> None:
-        torch.cuda.current_stream(self._stream.device).wait_event(self._event)
+        backing().runtime.current_stream(self._stream.device).wait_event(self._event)
 
     def is_completed(self) -> bool:
         return self._event.query()
@@ -153,7 +155,7 @@ class StreamTransfer:
 
     def when_done(self, listener: Listener) -> None:
         # A future records its events on the current stream, and its consumers wait for those.
-        with torch.cuda.stream(self._stream):
+        with backing().runtime.stream(self._stream):
             listener(None)
 
 
@@ -161,12 +163,12 @@ class StreamLane:
     """A GPU stream. Its jobs only enqueue kernels, so the host never waits."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream = torch.cuda.Stream(device)
+        self._stream = backing().runtime.Stream(device)
 
     def submit(self, job: Job, tensors: Sequence[torch.Tensor]) -> Transfer:
-        self._stream.wait_stream(torch.cuda.current_stream(self._stream.device))
+        self._stream.wait_stream(backing().runtime.current_stream(self._stream.device))
         for tensor in tensors:
             tensor.record_stream(self._stream)
-        with torch.cuda.stream(self._stream):
+        with backing().runtime.stream(self._stream):
             job()
         return StreamTransfer(self._stream)

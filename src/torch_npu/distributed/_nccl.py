@@ -17,10 +17,10 @@ from torch_npu.distributed._lanes import StreamLane, Together, Transfer
 
 def every_rank_has_a_gpu(store: dist.Store, rank: int, size: int) -> bool:
     """Whether NCCL can serve the group: it refuses two ranks on one GPU. All ranks must ask."""
-    count = backing().device_count
-    gpus = [str(torch.cuda.get_device_properties(index).uuid) for index in range(count)]
+    if not (gpus := backing().nccl_gpus()):
+        return False
     # Ranks often pick their npu only later, so npus that share a GPU rule NCCL out already.
-    store.set(f"gpus/{rank}", json.dumps(gpus if backing().npu_count <= count else []))
+    store.set(f"gpus/{rank}", json.dumps(gpus if backing().npu_count <= len(gpus) else []))
     return enough_gpus([json.loads(store.get(f"gpus/{peer}")) for peer in range(size)])
 
 

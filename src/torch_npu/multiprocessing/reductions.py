@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.multiprocessing import reductions as torch_reductions
 
+from torch_npu._backing import backing
 from torch_npu._runtime.native import core
 from torch_npu.utils.storage import bytes_of
 
@@ -30,7 +31,7 @@ class _Handle:
     def __reduce__(self) -> Reduced:
         storage = self.storage
         twin = core().to_backing(bytes_of(storage))
-        if twin.is_cuda:
+        if not backing().uses_host_memory:
             return _reduce_other_tensor(twin)
         memory = twin.untyped_storage()
         reduced = torch_reductions.reduce_storage(memory)  # moves the bytes to shared memory

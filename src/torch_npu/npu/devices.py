@@ -237,4 +237,4 @@ def _lazy_call(callback: Callable[[], object], **_: object) -> None:
 
 
 def _is_in_bad_fork() -> bool:
-    return backing().type == "cuda" and torch.cuda._is_in_bad_fork()
+    return backing().is_in_bad_fork()

@@ -61,8 +61,7 @@ def empty_cache() -> None:
 
 def ipc_collect() -> None:
     """Free memory that other processes have finished with. On the CPU the kernel does that."""
-    if backing().type == "cuda":
-        torch.cuda.ipc_collect()
+    backing().ipc_collect()
 
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from torch_npu._backing import backing
 from torch_npu._chip import chosen_chip
 from torch_npu._chip.options import options
@@ -76,11 +74,8 @@ def set_option(option: dict[str, Any]) -> None:
                 tune_new_convolutions(options.jit_compile)
             continue
         options.stored[name] = value
-        # HF32 is Ascend's TF32: float32 products with a shorter mantissa.
-        if backing().type == "cuda" and name == "ALLOW_MATMUL_HF32":
-            torch.backends.cuda.matmul.allow_tf32 = value == "enable"
-        elif backing().type == "cuda" and name == "ALLOW_CONV_HF32":
-            torch.backends.cudnn.allow_tf32 = value == "enable"
+        if name in ("ALLOW_MATMUL_HF32", "ALLOW_CONV_HF32"):  # HF32 is Ascend's TF32
+            backing().allow_short_float32("conv" if "CONV" in name else "matmul", value == "enable")
 
 
 def get_option(name: str) -> str | None:

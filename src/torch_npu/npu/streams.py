@@ -22,7 +22,6 @@ __all__ = [
 ]
 
 _NPU = torch.autograd.DeviceType.PrivateUse1.value
-_CPU_STREAM_IDS = {0, *range(3 * 32, 5 * 32)}  # the pools of csrc/device/Guard.cpp
 
 
 class Stream(torch.Stream):
@@ -40,13 +39,7 @@ class Stream(torch.Stream):
     @property
     def npu_stream(self) -> int:
         """The stream's handle. With GPUs behind the device, it is the CUDA stream's."""
-        if backing().type == "cpu":
-            return (self.device_index + 1) << 16 | self.stream_id
-        return torch.cuda.Stream(
-            stream_id=self.stream_id,
-            device_index=self.device_index % backing().device_count,
-            device_type=torch.autograd.DeviceType.CUDA.value,
-        ).cuda_stream
+        return backing().stream_handle(self.device_index, self.stream_id)
 
     @property
     def _as_parameter_(self) -> ctypes.c_void_p:
@@ -81,7 +74,7 @@ class SyncLaunchStream(Stream):
 
 
 def _check_stream(stream_id: int, device_index: int, device_type: int) -> None:
-    known = stream_id in _CPU_STREAM_IDS or backing().type != "cpu"
+    known = backing().may_have_stream(stream_id)
     if not (known and device_type == _NPU and 0 <= device_index < device_count()):
         raise RuntimeError(f"No npu stream has {stream_id=}, {device_index=} and {device_type=}")
 
@@ -117,8 +110,8 @@ class Event(torch.Event):
 
     def recorded_time(self) -> int:
         """Microseconds on a steady clock."""
-        if backing().type != "cpu":
-            raise NotImplementedError("A CUDA event has no timestamp. Use elapsed_time().")
+        if not backing().is_synchronous:
+            raise NotImplementedError("An event on a GPU has no timestamp. Use elapsed_time().")
         if self._recorded_at is None:
             raise RuntimeError("The event has not been recorded")
         return self._recorded_at

@@ -59,7 +59,7 @@ def _ancestors(event: Any) -> Iterator[Any]:
 def _device_time(event: Any) -> float:
     if not _is_kernel(event):
         return sum(map(_device_time, event.cpu_children))
-    return event.cpu_time_total if backing().type == "cpu" else event.device_time_total
+    return event.cpu_time_total if backing().is_synchronous else event.device_time_total
 
 
 def _shapes(event: Any) -> str:

@@ -72,8 +72,8 @@ class profile(torch.profiler.profile):
         self.records_host, self.records_device = "CPU" in names, bool(names - {"CPU"})
         self.npu_config = experimental_config or _ExperimentalConfig()
         wanted = [torch.profiler.ProfilerActivity.CPU]
-        if self.records_device and backing().type == "cuda":
-            wanted.append(torch.profiler.ProfilerActivity.CUDA)
+        if self.records_device:
+            wanted += backing().profiler_activities
         super().__init__(activities=wanted, **options)
 
     def start_trace(self) -> None:
