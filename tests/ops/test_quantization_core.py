@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import torch_npu
 from tests.kernels.harness import tensors
+from torch_npu._chip import dtype_numbers
 from torch_npu._ops._lib import elements, products, scales
 from torch_npu._ops._lib.elements import E1M2, E2M1, HIFLOAT8, INT4, INT32, decode, encode
 
@@ -15,7 +16,7 @@ def test_dtype_constants_have_upstreams_numbers():
 
 
 def test_dtype_numbers_are_pytorchs():
-    for number, name in elements._NAMES.items():
+    for number, name in dtype_numbers.NAMES.items():
         if number < 256:
             assert torch.ops.aten.add.int(getattr(torch, name), 0) == number
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torch_npu._backing import has_matrix_units
+from torch_npu._chip.dtype_numbers import FLOATS
 from torch_npu._kernels.cpu import cpu_kernel, simd, vectorizable
-from torch_npu._kernels.dtype_numbers import FLOATS
 
 _BY_DEPTH = 2
 _LARGE_GROUP = 192

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_npu._chip.dtype_numbers import FLOATS, INT8
 from torch_npu._kernels.cpu import cpu_kernel, simd, vectorizable
-from torch_npu._kernels.dtype_numbers import FLOATS, INT8
 
 _FLOAT_DTYPES = frozenset(FLOATS.values())
 

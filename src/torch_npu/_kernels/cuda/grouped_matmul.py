@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from torch_npu._chip.dtype_numbers import FLOATS
 from torch_npu._kernels import vectorizable
 from torch_npu._kernels.cuda import cuda_kernel, has_aligned_rows
-from torch_npu._kernels.dtype_numbers import FLOATS
 
 _BY_DEPTH = 2
 #: One thread block sets up all the groups.

@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torch_npu._chip.dtype_numbers import FLOATS, INT8
 from torch_npu._kernels import vectorizable
 from torch_npu._kernels.cuda import with_aligned_rows
-from torch_npu._kernels.dtype_numbers import FLOATS, INT8
 from torch_npu._kernels.triton import block_for, blocks, launch, triton_kernel, warps_for
 from torch_npu._kernels.triton._common import load_float, program
 

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_npu._chip import dtypes as _dtypes
+from torch_npu._chip.dtype_numbers import NAMES
 from torch_npu._ops._core.checks import check_choice, fail, not_implemented
-from torch_npu._ops._lib import codes as _codes
+from torch_npu._ops._lib import codes
 
-#: A dtype argument. The dispatcher hands over a `torch.dtype` as its number where the schema says
-#: `int`, and upstream's constants, such as `torch_npu.hifloat8`, are numbers from 256 up.
+#: A dtype argument: a `torch.dtype`, its number, or a constant such as `torch_npu.hifloat8`.
 DType = int | torch.dtype
 
 
@@ -48,14 +47,6 @@ ELEMENTS = (INT4, INT8, UINT8, INT32, *FLOAT8, *FLOAT4)
 
 PLAIN_FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
-# c10::ScalarType, whose numbers PyTorch keeps fixed because saved models hold them.
-_NAMES = {
-    0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32",
-    7: "float64", 11: "bool", 12: "qint8", 13: "quint8", 14: "qint32", 15: "bfloat16",
-    16: "quint4x2", 23: "float8_e5m2", 24: "float8_e4m3fn", 29: "uint64", 40: "int4",
-    44: "float8_e8m0fnu", 45: "float4_e2m1fn_x2",
-    **{getattr(_dtypes, name): name for name in _dtypes.__all__},
-}  # fmt: skip
 _BY_NAME = {element.name: element for element in ELEMENTS}
 _BY_NAME |= {"qint8": INT8, "quint8": UINT8, "qint32": INT32, "quint4x2": INT4}
 
@@ -64,7 +55,7 @@ def dtype_name(dtype: DType) -> str:
     """Such as "bfloat16" or "hifloat8", however the caller spelt it."""
     if isinstance(dtype, torch.dtype):
         return str(dtype).removeprefix("torch.")
-    return _NAMES.get(int(dtype), str(dtype))
+    return NAMES.get(int(dtype), str(dtype))
 
 
 def torch_dtype(name: str, dtype: DType, allowed: Collection[torch.dtype]) -> torch.dtype:
@@ -116,20 +107,20 @@ def encode(values: Tensor, element: Element, round_mode: str = "rint") -> Tensor
     """
     if element is INT32:
         # float32 cannot hold the upper limit, and int64 can.
-        whole = _codes.round_to_integer(values.nan_to_num().clamp(-(2**31), 2**31), round_mode)
+        whole = codes.round_to_integer(values.nan_to_num().clamp(-(2**31), 2**31), round_mode)
         return whole.long().clamp(max=INT32.highest).int()
     values = values.clamp(element.lowest, element.highest)
     if element is HIFLOAT8:
-        return _codes.hifloat8_codes(values)
+        return codes.hifloat8_codes(values)
     if element in FLOAT8:
         return values.to(element.storage)
     values = values.nan_to_num()
     if element in FLOAT4:
-        codes = _codes.float4_codes(values, 2 if element is E2M1 else 1, round_mode)
-        return _codes.pack_nibbles(codes, element.storage)
-    whole = _codes.round_to_integer(values, round_mode)
+        nibbles = codes.float4_codes(values, 2 if element is E2M1 else 1, round_mode)
+        return codes.pack_nibbles(nibbles, element.storage)
+    whole = codes.round_to_integer(values, round_mode)
     if element.bits == 4:
-        return _codes.pack_nibbles(whole.to(torch.int8), element.storage)
+        return codes.pack_nibbles(whole.to(torch.int8), element.storage)
     return whole.to(element.storage)
 
 
@@ -150,13 +141,13 @@ def check_highest(highest: float, element: Element) -> None:
 def decode(tensor: Tensor, element: Element, packed_dim: int = -1) -> Tensor:
     """The values that a quantized tensor holds: int8 for int4 and int8, float32 for floats."""
     if element is HIFLOAT8:
-        return _codes.hifloat8_values(tensor)
+        return codes.hifloat8_values(tensor)
     if element.bits != 4:
         values = tensor.view(element.storage)
         return values if element.is_integer else values.float()
-    values = _codes.unpack_nibbles(tensor.movedim(packed_dim, -1))
+    values = codes.unpack_nibbles(tensor.movedim(packed_dim, -1))
     if element in FLOAT4:
-        values = _codes.float4_values(values, 2 if element is E2M1 else 1)
+        values = codes.float4_values(values, 2 if element is E2M1 else 1)
     return values.movedim(-1, packed_dim)
 
 

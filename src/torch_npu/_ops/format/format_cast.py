@@ -12,11 +12,10 @@ from torch_npu._ops._core.checks import check_choice, check_shape
 from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
 
-# They choose the width of a chip's blocks, and leave the values alone.
 _BLOCK_DTYPES = "*, int? customize_dtype=None, int? input_dtype=None"
 _OPTIONS: dict[str, Any] = {
     "evidence": "upstream test",
-    "hints": ["customize_dtype", "input_dtype"],
+    "ignored": dict.fromkeys(("customize_dtype", "input_dtype"), "it sizes only a chip's blocks"),
     "on_npu": True,
 }
 

@@ -30,7 +30,7 @@ def _gains(alpha: Tensor, streams: int) -> Tensor:
     " Tensor, Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
     differentiable=[0, 1, 2],
-    hints=["out_flag"],
+    ignored={"out_flag": "the results that it lets a chip leave unwritten are always filled in"},
 )
 def npu_mhc_pre(
     x: Tensor,

@@ -18,7 +18,7 @@ def npu_broadcast(self: Tensor, size: list[int]) -> Tensor:
 @operator(
     "npu_transpose(Tensor self, int[] perm, bool require_contiguous=True) -> Tensor",
     evidence="upstream test",
-    hints=["require_contiguous"],
+    ignored={"require_contiguous": "an input of any strides is read as it lies"},
 )
 def npu_transpose(self: Tensor, perm: list[int]) -> Tensor:
     """A contiguous copy of `self.permute(perm)`."""

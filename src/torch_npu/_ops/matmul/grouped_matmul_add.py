@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._chip import dtypes as _dtypes
+from torch_npu._chip import dtypes
 from torch_npu._ops._core.checks import check_choice, check_float, check_rank, fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
@@ -178,6 +178,6 @@ def _(make: Make) -> Iterator[Sample]:
         return make(*shape, dtype=torch.float32)
 
     x1, x2 = (make.integers(*shape, high=32, dtype=torch.uint8) for shape in ((4, 6), (6, 5)))
-    formats = {"x1_dtype": _dtypes.hifloat8, "x2_dtype": _dtypes.hifloat8}
+    formats = {"x1_dtype": dtypes.hifloat8, "x2_dtype": dtypes.hifloat8}
     ends = make.exactly([2, 6], torch.int64)
     yield Sample(floats(2, 4, 5), x1, x2, floats(2, 5), ends, x1_scale=floats(2), **formats)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._chip import dtypes as _dtypes
+from torch_npu._chip import dtypes
 from torch_npu._ops._core.checks import (
     INDICES,
     check_choice,
@@ -48,7 +48,8 @@ def _experts(weight: Sequence[Tensor]) -> PerGroup:
     "int[]? tuning_config=None, int? x_dtype=None, int? weight_dtype=None, "
     "int? weight_scale_dtype=None, int? x_scale_dtype=None) -> (Tensor, Tensor)",
     evidence="upstream test",
-    hints=["dequant_mode", "dequant_dtype", "tuning_config"],
+    hints=["dequant_dtype", "tuning_config"],
+    ignored={"dequant_mode": "the scales' shapes and dtypes imply it"},
 )
 def npu_grouped_matmul_swiglu_quant_v2(
     x: Tensor,
@@ -162,7 +163,8 @@ def _(
     "int? output_bs=0, int? group_list_type=1, int[]? tuning_config=None, int? x_dtype=None, "
     "int? w_dtype=None, int? scale_dtype=None, int? pertoken_scale_dtype=None) -> Tensor",
     evidence="upstream test",
-    hints=["dtype", "tuning_config"],
+    hints=["tuning_config"],
+    ignored={"dtype": "it must be float32"},
 )
 def npu_grouped_matmul_finalize_routing(
     x: Tensor,
@@ -320,7 +322,7 @@ def _(make: Make) -> Iterator[Sample]:
     weight, weight_scale = [_codes(make, 2, 8, 12)], [_scales(make, 2, 12)]
     yield Sample(x, weight, weight_scale, x_scale, ends, smooth_scale=_scales(make, 2, 6))
     yield Sample(
-        x, weight, weight_scale, x_scale, ends, quant_mode=_MX, quant_dtype=_dtypes.float8_e4m3fn
+        x, weight, weight_scale, x_scale, ends, quant_mode=_MX, quant_dtype=dtypes.float8_e4m3fn
     )
 
 

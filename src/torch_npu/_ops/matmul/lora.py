@@ -28,7 +28,7 @@ _ARGUMENTS = (
 @operator(
     f"npu_batch_gather_matmul_(Tensor(a!) self, {_ARGUMENTS}) -> Tensor(a!)",
     evidence="upstream test",
-    hints=["y_slice_size"],  # the check requires it to agree with weight_b
+    ignored={"y_slice_size": "it must be -1 or the number of weight_b's rows"},
 )
 def npu_batch_gather_matmul_(
     self: Tensor,
@@ -58,7 +58,7 @@ def npu_batch_gather_matmul_(
 @operator(
     f"npu_batch_gather_matmul(Tensor self, {_ARGUMENTS}) -> Tensor",
     evidence="upstream test",
-    hints=["y_slice_size"],
+    ignored={"y_slice_size": "it must be -1 or the number of weight_b's rows"},
 )
 def npu_batch_gather_matmul(
     self: Tensor,

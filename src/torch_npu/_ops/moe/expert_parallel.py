@@ -27,7 +27,7 @@ from torch_npu._ops._lib.routing import group_ends, invert, numbers, sort_by_exp
     "Tensor? per_token_scales=None, int expert_token_num_type=1, int idx_type=0, "
     "int? tokens_dtype=None) -> (Tensor, Tensor, Tensor, Tensor)",
     evidence="manual",
-    hints=["tokens_dtype"],
+    ignored={"tokens_dtype": "the tokens' bytes are moved, whatever they hold"},
 )
 def npu_moe_re_routing(
     tokens: Tensor,

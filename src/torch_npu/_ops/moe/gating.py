@@ -91,7 +91,7 @@ def _(renorm: int | None) -> None:
     "float eps=1e-20) -> (Tensor, Tensor, Tensor)",
     evidence="upstream test",
     differentiable=[0],
-    hints=["out_flag"],
+    ignored={"out_flag": "the scores that it lets a chip leave unwritten are always filled in"},
 )
 def npu_moe_gating_top_k(
     x: Tensor,

@@ -42,7 +42,10 @@ _RUNNING_TOTALS, _COUNTS, _PAIRS = 0, 1, 2
     "int quant_mode=-1, int[2] active_expert_range=[], int row_idx_type=0, int? x_dtype=None) "
     "-> (Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
-    hints=["expert_tokens_num_flag", "x_dtype"],
+    ignored={
+        "expert_tokens_num_flag": "the counts that it lets a chip leave unwritten are always filled in",
+        "x_dtype": "unquantized rows are moved as bytes, and quant_mode implies it for others",
+    },
 )
 def npu_moe_init_routing_v2(
     x: Tensor,

@@ -59,7 +59,7 @@ def npu_moe_token_permute_grad(
     "bool padded_mode=False, int[]? restore_shape=None) -> Tensor",
     evidence="upstream test",
     differentiable=[0],
-    hints=["restore_shape"],
+    ignored={"restore_shape": "only padded_mode reads it"},
 )
 def npu_moe_token_unpermute(
     permuted_tokens: Tensor, sorted_indices: Tensor, probs: Tensor | None
@@ -79,7 +79,7 @@ def npu_moe_token_unpermute(
     "Tensor sorted_indices, Tensor? probs=None, bool padded_mode=False, "
     "int[]? restore_shape=None) -> (Tensor, Tensor)",
     evidence="upstream test",
-    hints=["restore_shape"],
+    ignored={"restore_shape": "only padded_mode reads it"},
 )
 def npu_moe_token_unpermute_grad(
     permuted_tokens: Tensor,

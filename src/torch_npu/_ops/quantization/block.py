@@ -31,7 +31,7 @@ from torch_npu._ops._lib.scales import (
     " int dst_type=1, int row_block_size=1, int col_block_size=128, float dst_type_max=0.0)"
     " -> (Tensor y, Tensor scale)",
     evidence="upstream test",
-    hints=["round_mode"],  # each format has one, which the check requires
+    ignored={"round_mode": "it must be the one mode that dst_type has"},
 )
 def npu_dynamic_block_quant(
     x: Tensor,
@@ -55,7 +55,7 @@ def npu_dynamic_block_quant(
     ' str round_mode="rint", int dst_type=291, int row_block_size=1, int col_block_size=128,'
     " int group_list_type=0, float dst_type_max=0.0) -> (Tensor, Tensor)",
     evidence="manual",
-    hints=["round_mode"],
+    ignored={"round_mode": "it must be the one mode that dst_type has"},
 )
 def npu_grouped_dynamic_block_quant(
     x: Tensor,

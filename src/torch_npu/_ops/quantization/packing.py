@@ -16,7 +16,7 @@ from torch_npu._ops._lib.scales import pack_scale
 @operator(
     "npu_convert_weight_to_int4pack(Tensor weight, int inner_k_tiles=0) -> Tensor",
     evidence="upstream test",
-    hints=["inner_k_tiles"],
+    ignored={"inner_k_tiles": "upstream reserves it, and does not use it"},
 )
 def npu_convert_weight_to_int4pack(weight: Tensor) -> Tensor:
     """Pack each eight values along the last dimension into one element, the first lowest.

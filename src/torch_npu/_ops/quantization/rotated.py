@@ -91,7 +91,7 @@ def _(make: Make) -> Iterator[Sample]:
     ' int? axis=-1, str? round_mode="rint", int? scale_alg=0, float? dst_type_max=0.0,'
     " bool? transpose_y=False) -> (Tensor, Tensor)",
     evidence="upstream test",
-    hints=["axis"],  # the check allows only the last
+    ignored={"axis": "it must be the last"},
 )
 def npu_rotate_quant(
     x: Tensor,

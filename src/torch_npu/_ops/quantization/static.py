@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._chip import dtypes as _dtypes
+from torch_npu._chip import dtypes
 from torch_npu._ops._core.checks import (
     FLOATS,
     check_choice,
@@ -161,7 +161,7 @@ def npu_anti_quant(
     element, and a uint8 `x` holds HiFloat8.
     """
     formats = (INT8, INT4, *FLOAT8)
-    element = element_of("x", x, _dtypes.hifloat8 if x.dtype == torch.uint8 else None, formats)
+    element = element_of("x", x, dtypes.hifloat8 if x.dtype == torch.uint8 else None, formats)
     if element_for("src_dtype", src_dtype, formats, element) is not element:
         fail(f"src_dtype must be {element.name} for an x of {x.dtype}")
     dtype = torch_dtype(

@@ -1,5 +1,6 @@
 """One GRU or LSTM layer over (steps, batch, features), in one direction."""
 
+import warnings
 from collections.abc import Iterator
 
 import torch
@@ -10,8 +11,13 @@ from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 
-#: A chip runs one layer and always adds the biases, whatever these say.
-_UNUSED = ["has_biases", "num_layers", "dropout", "train", "bidirectional", "batch_first"]
+_ONE_LAYER_ONLY = {
+    "has_biases": "upstream always adds the biases that it is given",
+    "num_layers": "it must be 1",
+    "dropout": "it acts between layers, as in torch.nn, and there is only one (it warns)",
+    "train": "it switches only dropout",
+    **dict.fromkeys(("bidirectional", "batch_first"), "it must be False"),
+}
 
 
 def _over_time(steps: list[tuple[Tensor, ...]], dtype: torch.dtype) -> tuple[Tensor, ...]:
@@ -25,7 +31,7 @@ def _over_time(steps: list[tuple[Tensor, ...]], dtype: torch.dtype) -> tuple[Ten
     " Tensor, Tensor, Tensor)",
     evidence="manual",
     differentiable=[0, 1],
-    hints=[*_UNUSED, "seq_length"],
+    ignored={**_ONE_LAYER_ONLY, "seq_length": "upstream does not pass it to the chip"},
 )
 def npu_gru(
     input: Tensor,
@@ -59,7 +65,7 @@ def npu_gru(
     " Tensor, Tensor, Tensor)",
     evidence="manual",
     differentiable=[0, 1, 2],
-    hints=[*_UNUSED, "seq_mask"],
+    ignored={**_ONE_LAYER_ONLY, "seq_mask": "only flag_seq reads it"},
 )
 def npu_lstm(
     input: Tensor,
@@ -92,13 +98,17 @@ def npu_lstm(
 
 @npu_gru.check
 @npu_lstm.check
-def _(input: Tensor, num_layers: int, bidirectional: bool, batch_first: bool) -> None:
+def _(
+    input: Tensor, num_layers: int, dropout: float, bidirectional: bool, batch_first: bool
+) -> None:
     check_float(input=input)
     check_rank("input", input, 3)
     if input.shape[0] == 0:
         fail("input must have at least one step")
     if num_layers != 1 or bidirectional or batch_first:
         not_implemented("num_layers > 1, bidirectional or batch_first")
+    if dropout:
+        warnings.warn(f"dropout={dropout} has no effect: it acts between layers", stacklevel=1)
 
 
 def _state_size(name: str, state: Tensor, input: Tensor) -> int:

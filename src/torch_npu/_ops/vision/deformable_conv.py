@@ -83,7 +83,7 @@ def _grouped(images: Tensor, groups: int) -> Tensor:
     " int deformable_groups=1, bool modulated=True) -> (Tensor, Tensor)",
     evidence="upstream test",
     differentiable=[0],
-    hints=["modulated"],
+    ignored={"modulated": "it must agree with the number of offset's channels"},
 )
 def npu_deformable_conv2d(
     input: Tensor,

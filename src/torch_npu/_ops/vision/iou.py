@@ -105,7 +105,7 @@ def npu_diou(self: Tensor, gtboxes: Tensor, trans: bool, is_cross: bool, mode: i
     " bool atan_sub_flag=False) -> Tensor",
     evidence="upstream test",
     differentiable=[0],
-    hints=["atan_sub_flag"],
+    ignored={"atan_sub_flag": "the term that it keeps for backward is computed again"},
 )
 def npu_ciou(self: Tensor, gtboxes: Tensor, trans: bool, is_cross: bool, mode: int) -> Tensor:
     """`npu_diou`, less alpha * v for the difference in aspect ratio.

@@ -48,7 +48,7 @@ def _select(
     "npu_nms_v4(Tensor self, Tensor scores, Scalar max_output_size, Tensor iou_threshold,"
     " Tensor scores_threshold, bool pad_to_max_output_size=False) -> (Tensor, Tensor)",
     evidence="manual",
-    hints=["pad_to_max_output_size"],
+    ignored={"pad_to_max_output_size": "upstream's result has the padded size either way"},
 )
 def npu_nms_v4(
     self: Tensor,
