@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import torch_npu
 from tests.kernels.harness import tensors
+from torch_npu._backing.cuda import Cuda
 from torch_npu._chip import dtype_numbers
 from torch_npu._ops._lib import elements, products, scales
 from torch_npu._ops._lib.elements import E1M2, E2M1, HIFLOAT8, INT4, INT32, decode, encode
@@ -81,4 +82,4 @@ def test_integer_products_are_exact(data, m, k, n):
     expected = left.int() @ right.int()
     assert torch.equal(products.product(left, right), expected)
     assert torch.equal(products.product(left, right[None])[0], expected)
-    assert torch.equal(products._cuda_product(left, right), expected)
+    assert torch.equal(Cuda().int8_mm(left, right), expected)

@@ -7,11 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import (
-    FLOATS,
-    check_shape,
-    fail,
-)
+from torch_npu._ops._core.checks import FLOATS, check_shape, fail
 from torch_npu._ops._lib.elements import (
     INT4,
     DType,

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_shape, fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_shapes
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -30,7 +31,7 @@ def _gains(alpha: Tensor, streams: int) -> Tensor:
     " Tensor, Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
     differentiable=[0, 1, 2],
-    ignored={"out_flag": "the results that it lets a chip leave unwritten are always filled in"},
+    ignored={"out_flag": "all six results are returned either way"},
 )
 def npu_mhc_pre(
     x: Tensor,
@@ -92,6 +93,11 @@ def npu_mhc_pre_backward(
 
     Without `gamma`, its gradient is 0.
     """
+    check_shape("grad_h_in", grad_h_in, (*x.shape[:-2], x.shape[-1]))
+    check_shape("inv_rms", inv_rms, x.shape[:-2])
+    check_shape("h_mix", h_mix, (*x.shape[:-2], phi.shape[0]))
+    check_shapes(x.shape[:-1], grad_h_post=grad_h_post, h_pre=h_pre, h_post=h_post)
+
     streams, (n, width) = widen(x), x.shape[-2:]
     grad_in, sigmoid = widen(grad_h_in)[..., None, :], h_pre - hc_eps
     parts = [
@@ -128,8 +134,7 @@ def _(x: Tensor, phi: Tensor, alpha: Tensor, gamma: Tensor | None) -> None:
     check_choice("the shape of alpha", list(alpha.shape), ([2], [3]))
     n, width = x.shape[-2:]
     check_shape("phi", phi, (2 * n + (alpha.shape[0] - 2) * n * n, n * width))
-    if gamma is not None:
-        check_shape("gamma", gamma, (n, width))
+    check_shapes((n, width), gamma=gamma)
 
 
 @npu_mhc_pre.check
@@ -137,24 +142,6 @@ def _(phi: Tensor, bias: Tensor, out_flag: int, inner_precise: int) -> None:
     check_shape("bias", bias, phi.shape[:1])
     check_choice("out_flag", out_flag, (0, 1))
     check_choice("inner_precise", inner_precise, (0, 1))
-
-
-@npu_mhc_pre_backward.check
-def _(
-    x: Tensor,
-    phi: Tensor,
-    grad_h_in: Tensor,
-    grad_h_post: Tensor,
-    inv_rms: Tensor,
-    h_mix: Tensor,
-    h_pre: Tensor,
-    h_post: Tensor,
-) -> None:
-    check_shape("grad_h_in", grad_h_in, (*x.shape[:-2], x.shape[-1]))
-    check_shape("inv_rms", inv_rms, x.shape[:-2])
-    check_shape("h_mix", h_mix, (*x.shape[:-2], phi.shape[0]))
-    for name, tensor in {"grad_h_post": grad_h_post, "h_pre": h_pre, "h_post": h_post}.items():
-        check_shape(name, tensor, x.shape[:-1])
 
 
 @npu_mhc_pre.samples

@@ -18,6 +18,7 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_indices
 
 
 @operator(
@@ -105,14 +106,13 @@ def _(self: Tensor, indices: Tensor, updates: Tensor) -> None:
 @scatter_update_.check
 def _(self: Tensor, indices: Tensor, updates: Tensor, axis: int) -> None:
     check_same_dtype(self=self, updates=updates)
-    check_dtype("indices", indices, INDICES)
     check_rank("self", self, 2, 8)
     check_rank("updates", updates, self.dim())
     check_dim("axis", axis, self)
     if axis % self.dim() == 0:
         fail("axis must not be the batch dimension")
     batch = updates.shape[0]
-    check_shape("indices", indices, (batch, 2) if indices.dim() == 2 else (batch,))
+    check_indices((batch, 2) if indices.dim() == 2 else (batch,), indices=indices)
     shape = [batch if indices.dim() == 2 else min(batch, self.shape[0]), *self.shape[1:]]
     shape[axis] = min(shape[axis], updates.shape[axis])
     check_shape("updates", updates, shape)

@@ -9,15 +9,7 @@ from torch_npu._ops._core.checks import fail, not_implemented
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.codes import pack_nibbles
-from torch_npu._ops._lib.elements import (
-    FLOAT4,
-    HIFLOAT8,
-    INT4,
-    DType,
-    decode,
-    dtype_name,
-    encode,
-)
+from torch_npu._ops._lib.elements import FLOAT4, HIFLOAT8, INT4, DType, decode, dtype_name, encode
 
 _IN_BYTES = {
     element.name: element for element in (HIFLOAT8, *FLOAT4, INT4._replace(storage=torch.uint8))

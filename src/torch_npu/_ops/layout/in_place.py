@@ -7,6 +7,7 @@ from torch import Tensor
 from torch_npu._ops._core.checks import fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_counts
 
 
 @operator("one_(Tensor(a!) self) -> Tensor(a!)", evidence="manual")
@@ -29,8 +30,7 @@ def npu_prefetch() -> None:
 
 @npu_prefetch.check
 def _(self: Tensor, max_size: int, offset: int) -> None:
-    if max_size <= 0:
-        fail(f"max_size must be positive, but got {max_size}")
+    check_counts(max_size=max_size, positive=True)
     if not 0 <= offset < self.numel() * self.element_size():
         fail(f"offset must be a byte of self, but got {offset}")
 

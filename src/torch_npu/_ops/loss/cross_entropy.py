@@ -7,18 +7,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._ops._core.checks import (
-    INDICES,
     check_broadcasts,
     check_choice,
-    check_dtype,
     check_float,
     check_in_range,
     check_rank,
-    check_shape,
     fail,
 )
 from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_indices, check_shapes
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -115,10 +113,8 @@ def _check_classes(name: str, logits: Tensor, target: Tensor, weight: Tensor | N
     check_rank(name, logits, 2)
     if logits.shape[1] == 0:
         fail(f"{name} must have at least one class")
-    check_dtype("target", target, INDICES)
-    check_shape("target", target, logits.shape[:1])
-    if weight is not None:
-        check_shape("weight", weight, logits.shape[1:])
+    check_indices(logits.shape[:1], target=target)
+    check_shapes(logits.shape[1:], weight=weight)
 
 
 @npu_cross_entropy_loss.check

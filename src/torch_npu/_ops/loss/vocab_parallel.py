@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from torch_npu._ops._core.checks import (
-    INDICES,
     check_dtype,
     check_float,
     check_in_range,
@@ -18,6 +17,7 @@ from torch_npu._ops._core.checks import (
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.bits import pack_bits, unpack_bits
+from torch_npu._ops._lib.checks import check_indices, check_shapes
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -65,6 +65,16 @@ def npu_fused_cross_entropy_loss_with_max_sum(
     vocab_parallel_logits: Tensor | None,
 ) -> tuple[Tensor, Tensor | None]:
     """Each row's loss from the all-reduced statistics, and this rank's softmax or None."""
+    statistics = {
+        "logits_max": logits_max,
+        "sum_exp_logits": sum_exp_logits,
+        "predicted_logits": predicted_logits,
+    }
+    check_float(**statistics, vocab_parallel_logits=vocab_parallel_logits)
+    check_shapes(logits_max.shape[:1], **statistics)
+    if (logits := vocab_parallel_logits) is not None:
+        check_shape("vocab_parallel_logits", logits, (*logits_max.shape, *logits.shape[-1:]))
+
     loss = sum_exp_logits.log() - predicted_logits
     if vocab_parallel_logits is None:
         return loss, None
@@ -89,12 +99,18 @@ def loss_backward(
     softmax: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """The gradients of `input` and `weight`, from `softmax` or else from its statistics."""
+    check_dtype("target_mask", target_mask, [torch.uint8])
+    check_indices(input.shape[:1], (0, weight.shape[0]), masked_target=masked_target)
+    check_shapes(input.shape[:1], grad=grad, logits_max=logits_max, sum_exp_logits=sum_exp_logits)
+    if 8 * target_mask.numel() < input.shape[0]:
+        fail(f"target_mask must have a bit for each of the {input.shape[0]} rows")
+    check_shapes((input.shape[0], weight.shape[0]), softmax=softmax)
+
     x, w = widen(input), widen(weight)
     if softmax is None:
         if logits_max is None or sum_exp_logits is None:
             fail("needs softmax, or both logits_max and sum_exp_logits")
         softmax = _softmax(x @ w.T, logits_max, sum_exp_logits)
-    check_in_range("masked_target", masked_target, 0, w.shape[0])
     here = ~unpack_bits(target_mask)[: x.shape[0], None]
     slopes = (
         softmax.to(x.dtype).scatter_add(1, masked_target.long()[:, None], -here.to(x.dtype))
@@ -105,12 +121,6 @@ def loss_backward(
 
 def _softmax(logits: Tensor, maximum: Tensor, total: Tensor) -> Tensor:
     return (widen(logits) - maximum[:, None]).exp() / total[:, None]
-
-
-def _check_one_for_each_row(rows: Tensor, **vectors: Tensor | None) -> None:
-    for name, vector in vectors.items():
-        if vector is not None:
-            check_shape(name, vector, rows.shape[:1])
 
 
 @npu_fused_linear_online_max_sum.check
@@ -124,54 +134,9 @@ def _(input: Tensor, weight: Tensor) -> None:
 
 @npu_fused_linear_online_max_sum.check
 def _(input: Tensor, target: Tensor, vocab_start_index: int, vocab_end_index: int) -> None:
-    check_dtype("target", target, INDICES)
-    _check_one_for_each_row(input, target=target)
+    check_indices(input.shape[:1], target=target)
     if not 0 <= vocab_start_index <= vocab_end_index:
         fail(f"vocab_start_index must be in [0, {vocab_end_index}], but got {vocab_start_index}")
-
-
-@npu_fused_cross_entropy_loss_with_max_sum.check
-def _(
-    logits_max: Tensor,
-    sum_exp_logits: Tensor,
-    predicted_logits: Tensor,
-    vocab_parallel_logits: Tensor | None,
-) -> None:
-    statistics = {
-        "logits_max": logits_max,
-        "sum_exp_logits": sum_exp_logits,
-        "predicted_logits": predicted_logits,
-    }
-    check_float(**statistics, vocab_parallel_logits=vocab_parallel_logits)
-    _check_one_for_each_row(logits_max, **statistics)
-    if (logits := vocab_parallel_logits) is not None:
-        check_shape("vocab_parallel_logits", logits, (*logits_max.shape, *logits.shape[-1:]))
-
-
-@loss_backward.check
-def _(
-    grad: Tensor,
-    input: Tensor,
-    weight: Tensor,
-    target_mask: Tensor,
-    masked_target: Tensor,
-    logits_max: Tensor | None,
-    sum_exp_logits: Tensor | None,
-    softmax: Tensor | None,
-) -> None:
-    check_dtype("target_mask", target_mask, [torch.uint8])
-    check_dtype("masked_target", masked_target, INDICES)
-    _check_one_for_each_row(
-        input,
-        grad=grad,
-        masked_target=masked_target,
-        logits_max=logits_max,
-        sum_exp_logits=sum_exp_logits,
-    )
-    if 8 * target_mask.numel() < input.shape[0]:
-        fail(f"target_mask must have a bit for each of the {input.shape[0]} rows")
-    if softmax is not None:
-        check_shape("softmax", softmax, (input.shape[0], weight.shape[0]))
 
 
 def _statistic(make: Make) -> Tensor:

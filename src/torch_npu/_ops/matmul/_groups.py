@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
+from torch_npu._backing import backing_of
 from torch_npu._ops._core.checks import (
     INDICES,
     check_choice,
@@ -17,16 +18,9 @@ from torch_npu._ops._core.checks import (
     check_values,
     fail,
 )
-from torch_npu._ops._lib.elements import (
-    E2M1,
-    DType,
-    Element,
-)
+from torch_npu._ops._lib.elements import E2M1, DType, Element
 from torch_npu._ops._lib.operands import Span, Tokens, Weights, element_in
-from torch_npu._ops._lib.scales import (
-    block_count,
-    is_e8m0,
-)
+from torch_npu._ops._lib.scales import block_count, is_e8m0
 
 #: The values of `group_list_type`: running totals, sizes, or (group, size) pairs.
 ENDS, SIZES, PAIRS = 0, 1, 2
@@ -46,7 +40,7 @@ def check_group_list(
         check_shape(name, group_list, [*group_list.shape[:1], 2] if kind == PAIRS else [groups])
         if kind == PAIRS:
             check_in_range(f"{name}'s first column", group_list[:, 0], 0, groups)
-        if not group_list.is_cpu or is_fake(group_list):
+        if is_fake(group_list) or group_list.is_meta or not backing_of(group_list).is_synchronous:
             counts = group_list[:, 1] if kind == PAIRS else group_list
             sizes = counts if kind else F.pad(counts, (1, 0)).diff()
             check_values((sizes >= 0) & (counts >= 0), negative)

@@ -5,18 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import (
-    INDICES,
-    check_dtype,
-    check_float,
-    check_in_range,
-    check_rank,
-    check_same_dtype,
-    check_shape,
-    fail,
-)
+from torch_npu._ops._core.checks import check_float, check_rank, check_same_dtype, check_shape, fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_indices, check_shapes
 from torch_npu._ops._lib.products import float_product
 
 _ARGUMENTS = (
@@ -45,7 +37,6 @@ def npu_batch_gather_matmul_(
     A and B are `weight_a[indices[i], layer_idx]` and the same of `weight_b`. Without `weight_a`,
     A is left out. An index of -1 leaves the row alone.
     """
-    check_in_range("indices", indices, -1, weight_b.shape[0])
     update = x[:, :, None]
     for weight in (weight_a, weight_b):
         if weight is not None:
@@ -110,15 +101,13 @@ def _(
 ) -> None:
     check_float(self=self, x=x)
     check_same_dtype(x=x, weight_b=weight_b, weight_a=weight_a)
-    check_dtype("indices", indices, INDICES)
     check_rank("self", self, 2)
     check_rank("x", x, 2)
     check_rank("weight_b", weight_b, 4)
     adapters, layers, width, rank = weight_b.shape
-    check_shape("indices", indices, self.shape[:1])
+    check_indices(self.shape[:1], (-1, adapters), indices=indices)
     check_shape("x", x, (self.shape[0], rank if weight_a is None else x.shape[1]))
-    if weight_a is not None:
-        check_shape("weight_a", weight_a, (adapters, layers, rank, x.shape[1]))
+    check_shapes((adapters, layers, rank, x.shape[1]), weight_a=weight_a)
     if not 0 <= layer_idx < layers:
         fail(f"layer_idx must be in [0, {layers}), but got {layer_idx}")
     if y_slice_size not in (-1, width):

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._backing import backing_of
 from torch_npu._ops._core.checks import (
     FLOATS,
     check_broadcasts,
@@ -15,11 +16,11 @@ from torch_npu._ops._core.checks import (
     check_float,
     check_rank,
     check_same_dtype,
-    check_shape,
     fail,
 )
 from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_shapes
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.products import check_multipliable, float_product
 
@@ -28,9 +29,7 @@ def _matmul(left: Tensor, right: Tensor) -> Tensor:
     if left.is_floating_point():
         return float_product(left, right)
     check_multipliable(left, right)
-    # CUDA has no integer product. float64 is exact up to 2 ** 53.
-    exact = (left.double() @ right.double()).long() if left.is_cuda else left.int() @ right.int()
-    return exact.to(left.dtype)
+    return backing_of(left).integer_matmul(left, right).to(left.dtype)
 
 
 @operator(
@@ -55,8 +54,7 @@ def _(input: Tensor, weight: Tensor, bias: Tensor | None) -> None:
     check_same_dtype(input=input, weight=weight)
     check_rank("input", input, 2)
     check_rank("weight", weight, 2)
-    if bias is not None:
-        check_shape("bias", bias, weight.shape[:1])
+    check_shapes(weight.shape[:1], bias=bias)
 
 
 @npu_linear.gradient

@@ -15,6 +15,7 @@ from torch_npu._ops._core.checks import (
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.affine import along, static_quantize
+from torch_npu._ops._lib.checks import check_counts
 from torch_npu._ops._lib.elements import INT8
 from torch_npu._ops._lib.products import product
 from torch_npu._ops._lib.scales import PACKED_SCALES, packed_offset, scale_values
@@ -48,6 +49,12 @@ def npu_weight_quant_batchmatmul(
 
     With a `quant_scale`, the result is y * quant_scale + quant_offset, rounded to int8.
     """
+    check_float(x=x, bias=bias)
+    check_rank("x", x, 2, 6)
+    check_counts(antiquant_group_size=antiquant_group_size)
+    if quant_offset is not None and quant_scale is None:
+        fail("quant_offset needs a quant_scale")
+
     values = operand("weight", weight, weight_dtype).to(x.dtype)
 
     def for_each_weight(name: str, parameter: Tensor) -> Tensor:
@@ -73,21 +80,8 @@ def npu_weight_quant_batchmatmul(
 
 
 @npu_weight_quant_batchmatmul.check
-def _(
-    x: Tensor,
-    quant_scale: Tensor | None,
-    quant_offset: Tensor | None,
-    bias: Tensor | None,
-    antiquant_group_size: int,
-    inner_precise: int,
-) -> None:
-    check_float(x=x, bias=bias)
-    check_rank("x", x, 2, 6)
+def _(inner_precise: int) -> None:
     check_choice("inner_precise", inner_precise, (0, 1))
-    if antiquant_group_size < 0:
-        fail(f"antiquant_group_size must not be negative, but got {antiquant_group_size}")
-    if quant_offset is not None and quant_scale is None:
-        fail("quant_offset needs a quant_scale")
 
 
 @npu_weight_quant_batchmatmul.samples

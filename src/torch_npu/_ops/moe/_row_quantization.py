@@ -5,16 +5,7 @@ from torch import Tensor
 
 from torch_npu._ops._core.checks import check_choice, check_float, check_shape, fail
 from torch_npu._ops._lib.codes import pack_nibbles
-from torch_npu._ops._lib.elements import (
-    E2M1,
-    E4M3,
-    E5M2,
-    HIFLOAT8,
-    INT4,
-    INT8,
-    dtype_name,
-    encode,
-)
+from torch_npu._ops._lib.elements import E2M1, E4M3, E5M2, HIFLOAT8, INT4, INT8, encode
 from torch_npu._ops._lib.routing import take
 from torch_npu._ops._lib.scales import (
     block_maxima,
@@ -68,12 +59,7 @@ def quantize_rows(
 
 
 def check_quantization(
-    x: Tensor,
-    x_dtype: int | None,
-    experts: int,
-    mode: int,
-    scale: Tensor | None,
-    offset: Tensor | None,
+    x: Tensor, experts: int, mode: int, scale: Tensor | None, offset: Tensor | None
 ) -> None:
     modes = sorted([-1, *_STATIC, *_PER_ROW, *_MX, *_BLOCKS, *_POWER_OF_TWO_BLOCKS])
     check_choice("quant_mode", mode, modes)
@@ -86,8 +72,6 @@ def check_quantization(
             check_shape("scale", scale, [x.shape[0], *scale.shape[1:]])
         return
     check_float(x=x, scale=scale, offset=offset)
-    if x_dtype is not None and dtype_name(x_dtype) == "int4" and mode != 13:
-        fail(f"int4 rows need quant_mode=13, but got {mode}")
     if mode in (0, 7):
         if scale is None:
             fail(f"quant_mode={mode} needs scale")

@@ -42,26 +42,6 @@ def npu_moe_re_routing(
     scales, each one's old position (for `idx_type=1`, each old token's new position), and each
     expert's count (for `expert_token_num_type=0`, the running total).
     """
-    counts = expert_token_num_per_rank
-    runs = group_ends(counts.flatten().cumsum(0), 0, tokens.shape[0])
-    order = sort_by_expert(runs % counts.shape[1])
-    if per_token_scales is None:
-        scales = tokens.new_zeros(tokens.shape[0], dtype=torch.float32)
-    else:
-        scales = take(per_token_scales, order)
-    totals = counts.sum(0) if expert_token_num_type else counts.sum(0).cumsum(0)
-    indices = invert(order) if idx_type else order
-    return take(tokens, order), scales, indices.int(), totals.to(counts.dtype)
-
-
-@npu_moe_re_routing.check
-def _(
-    tokens: Tensor,
-    expert_token_num_per_rank: Tensor,
-    per_token_scales: Tensor | None,
-    expert_token_num_type: int,
-    idx_type: int,
-) -> None:
     name, counts = "expert_token_num_per_rank", expert_token_num_per_rank
     check_rank("tokens", tokens, 2)
     check_rank(name, counts, 2)
@@ -75,6 +55,16 @@ def _(
         fail(f"{name} must not be empty")
     check_in_range(name, counts, 0, rows + 1)
     check_values(counts.sum() == rows, f"{name} must add up to the {rows} tokens")
+
+    runs = group_ends(counts.flatten().cumsum(0), 0, tokens.shape[0])
+    order = sort_by_expert(runs % counts.shape[1])
+    if per_token_scales is None:
+        scales = tokens.new_zeros(tokens.shape[0], dtype=torch.float32)
+    else:
+        scales = take(per_token_scales, order)
+    totals = counts.sum(0) if expert_token_num_type else counts.sum(0).cumsum(0)
+    indices = invert(order) if idx_type else order
+    return take(tokens, order), scales, indices.int(), totals.to(counts.dtype)
 
 
 @npu_moe_re_routing.samples
@@ -106,6 +96,24 @@ def npu_moe_update_expert(
     local_rank_id // ceil(world_size / n), and mode 1 takes t % n for token t. A choice survives if
     its token is active and its scale is at least pruning_threshold * the token's total scale.
     """
+    for name, tensor in (("expert_ids", expert_ids), ("eplb_table", eplb_table)):
+        check_rank(name, tensor, 2)
+        check_dtype(name, tensor, INDICES)
+    check_choice("balance_mode", balance_mode, (0, 1))
+    if balance_mode == 0 and not 0 <= local_rank_id < world_size:
+        fail(f"local_rank_id must be in [0, world_size={world_size}), but got {local_rank_id}")
+    check_in_range("expert_ids", expert_ids, 0, eplb_table.shape[0])
+    check_in_range("eplb_table's first column", eplb_table[:, :1], 1, eplb_table.shape[1])
+    if (expert_scales is None) != (pruning_threshold is None):
+        fail("expert_scales and pruning_threshold must be given together")
+    check_float(expert_scales=expert_scales, pruning_threshold=pruning_threshold)
+    if expert_scales is not None and pruning_threshold is not None:
+        check_shape("expert_scales", expert_scales, expert_ids.shape)
+        check_shape("pruning_threshold", pruning_threshold.flatten(), expert_ids.shape[1:])
+    if active_mask is not None:
+        check_dtype("active_mask", active_mask, [torch.bool])
+        check_shape("active_mask", active_mask, expert_ids.shape[:1])
+
     entries = eplb_table[expert_ids].long()
     counts = entries[..., 0]
     if balance_mode == 0:
@@ -120,38 +128,6 @@ def npu_moe_update_expert(
     if active_mask is not None:
         kept = kept & active_mask[:, None]
     return balanced.to(expert_ids.dtype), kept
-
-
-@npu_moe_update_expert.check
-def _(
-    expert_ids: Tensor, eplb_table: Tensor, local_rank_id: int, world_size: int, balance_mode: int
-) -> None:
-    for name, tensor in (("expert_ids", expert_ids), ("eplb_table", eplb_table)):
-        check_rank(name, tensor, 2)
-        check_dtype(name, tensor, INDICES)
-    check_choice("balance_mode", balance_mode, (0, 1))
-    if balance_mode == 0 and not 0 <= local_rank_id < world_size:
-        fail(f"local_rank_id must be in [0, world_size={world_size}), but got {local_rank_id}")
-    check_in_range("expert_ids", expert_ids, 0, eplb_table.shape[0])
-    check_in_range("eplb_table's first column", eplb_table[:, :1], 1, eplb_table.shape[1])
-
-
-@npu_moe_update_expert.check
-def _(
-    expert_ids: Tensor,
-    expert_scales: Tensor | None,
-    pruning_threshold: Tensor | None,
-    active_mask: Tensor | None,
-) -> None:
-    if (expert_scales is None) != (pruning_threshold is None):
-        fail("expert_scales and pruning_threshold must be given together")
-    check_float(expert_scales=expert_scales, pruning_threshold=pruning_threshold)
-    if expert_scales is not None and pruning_threshold is not None:
-        check_shape("expert_scales", expert_scales, expert_ids.shape)
-        check_shape("pruning_threshold", pruning_threshold.flatten(), expert_ids.shape[1:])
-    if active_mask is not None:
-        check_dtype("active_mask", active_mask, [torch.bool])
-        check_shape("active_mask", active_mask, expert_ids.shape[:1])
 
 
 @npu_moe_update_expert.samples

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from torch_npu._ops._core.checks import (
-    INDICES,
     check_choice,
     check_dtype,
     check_float,
@@ -17,6 +16,7 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_indices, check_shapes
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.routing import numbers, top_k
 
@@ -91,7 +91,7 @@ def _(renorm: int | None) -> None:
     "float eps=1e-20) -> (Tensor, Tensor, Tensor)",
     evidence="upstream test",
     differentiable=[0],
-    ignored={"out_flag": "the scores that it lets a chip leave unwritten are always filled in"},
+    ignored={"out_flag": "the scores are returned either way"},
 )
 def npu_moe_gating_top_k(
     x: Tensor,
@@ -150,8 +150,7 @@ def _(
     check_choice("norm_type", norm_type, (_SOFTMAX, _SIGMOID))
     check_choice("group_select_mode", group_select_mode, (0, 1))
     experts = x.shape[1]
-    if bias is not None:
-        check_shape("bias", bias, [experts])
+    check_shapes([experts], bias=bias)
     if group_count < 1 or experts % group_count:
         fail(f"group_count must divide the {experts} experts, but got {group_count}")
     if not 1 <= k_group <= group_count:
@@ -169,11 +168,8 @@ def _(x: Tensor, k: int, input_ids: Tensor | None, tid2eid: Tensor | None) -> No
         return
     if input_ids is None or tid2eid is None:
         fail("input_ids and tid2eid must be given together")
-    check_dtype("input_ids", input_ids, INDICES)
-    check_dtype("tid2eid", tid2eid, INDICES)
-    check_shape("input_ids", input_ids, x.shape[:1])
-    check_shape("tid2eid", tid2eid, [*tid2eid.shape[:1], k])
-    check_in_range("input_ids", input_ids, 0, tid2eid.shape[0])
+    check_indices([*tid2eid.shape[:1], k], tid2eid=tid2eid)
+    check_indices(x.shape[:1], (0, tid2eid.shape[0]), input_ids=input_ids)
     check_in_range("tid2eid", tid2eid[input_ids], 0, x.shape[1])
 
 
@@ -209,9 +205,7 @@ def _(x_norm: Tensor, grad_y: Tensor, expertIdx: Tensor, norm_type: int) -> None
     check_choice("norm_type", norm_type, (_SOFTMAX, _SIGMOID))
     check_rank("x_norm", x_norm, 2)
     check_shape("grad_y", grad_y, [x_norm.shape[0], *grad_y.shape[-1:]])
-    check_dtype("expertIdx", expertIdx, INDICES)
-    check_shape("expertIdx", expertIdx, grad_y.shape)
-    check_in_range("expertIdx", expertIdx, 0, x_norm.shape[1])
+    check_indices(grad_y.shape, (0, x_norm.shape[1]), expertIdx=expertIdx)
 
 
 @npu_moe_gating_top_k_softmax.samples

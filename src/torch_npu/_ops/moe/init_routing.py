@@ -19,6 +19,8 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_counts, check_indices, check_shapes
+from torch_npu._ops._lib.elements import dtype_name
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.routing import (
     combine,
@@ -43,7 +45,7 @@ _RUNNING_TOTALS, _COUNTS, _PAIRS = 0, 1, 2
     "-> (Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
     ignored={
-        "expert_tokens_num_flag": "the counts that it lets a chip leave unwritten are always filled in",
+        "expert_tokens_num_flag": "the counts are returned either way",
         "x_dtype": "unquantized rows are moved as bytes, and quant_mode implies it for others",
     },
 )
@@ -79,7 +81,24 @@ def npu_moe_init_routing_v2(
     `scale` first. 2, 3 and 9 give MX E5M2, E4M3 and E2M1, and 16 and 17 are 2 and 3 with a floor
     under the peak. 4, 5, 11, 12, 14 and 15 give float8 with a float32 scale for each 128 values.
     """
-    first, end = active_expert_range or (0, expert_num)
+    _check_choices(x, expert_idx)
+    check_choice("drop_pad_mode", drop_pad_mode, (0, 1))
+    check_choice("row_idx_type", row_idx_type, (0, 1))
+    check_choice(
+        "expert_tokens_num_type", expert_tokens_num_type, (_RUNNING_TOTALS, _COUNTS, _PAIRS)
+    )
+    if expert_num <= 0 and (not active_expert_range or expert_tokens_num_type == _PAIRS):
+        fail(f"expert_num must be the number of experts, but got {expert_num}")
+    limit = expert_num if expert_num > 0 else torch.iinfo(torch.int32).max
+    bounds = list(active_expert_range or (0, expert_num))
+    if len(bounds) != 2 or not 0 <= bounds[0] < bounds[1] <= limit:
+        fail(f"active_expert_range must be [first, end] within [0, {limit}], but got {bounds}")
+    if drop_pad_mode and (bounds != [0, expert_num] or expert_capacity < 1 or row_idx_type):
+        fail("drop_pad_mode=1 needs all experts active, an expert_capacity, and row_idx_type=0")
+    check_quantization(x, bounds[1] - bounds[0], quant_mode, scale, offset)
+    check_in_range("expert_idx", expert_idx, -1, limit)
+
+    first, end = bounds
     experts = expert_idx.flatten().long()
     experts = experts.masked_fill(experts < first, torch.iinfo(torch.int32).max)
     order = sort_by_expert(experts)
@@ -124,41 +143,13 @@ def _pairs(counts: Tensor, first: int, length: int) -> Tensor:
 def _check_choices(x: Tensor, expert_idx: Tensor) -> None:
     check_rank("x", x, 2)
     check_rank("expert_idx", expert_idx, 2)
-    check_dtype("expert_idx", expert_idx, INDICES)
-    check_shape("expert_idx", expert_idx, [x.shape[0], expert_idx.shape[1]])
+    check_indices([x.shape[0], expert_idx.shape[1]], expert_idx=expert_idx)
 
 
 @npu_moe_init_routing_v2.check
-def _(
-    x: Tensor,
-    expert_idx: Tensor,
-    scale: Tensor | None,
-    offset: Tensor | None,
-    expert_capacity: int,
-    expert_num: int,
-    drop_pad_mode: int,
-    expert_tokens_num_type: int,
-    quant_mode: int,
-    active_expert_range: Sequence[int],
-    row_idx_type: int,
-    x_dtype: int | None,
-) -> None:
-    _check_choices(x, expert_idx)
-    check_choice("drop_pad_mode", drop_pad_mode, (0, 1))
-    check_choice("row_idx_type", row_idx_type, (0, 1))
-    check_choice(
-        "expert_tokens_num_type", expert_tokens_num_type, (_RUNNING_TOTALS, _COUNTS, _PAIRS)
-    )
-    if expert_num <= 0 and (not active_expert_range or expert_tokens_num_type == _PAIRS):
-        fail(f"expert_num must be the number of experts, but got {expert_num}")
-    limit = expert_num if expert_num > 0 else torch.iinfo(torch.int32).max
-    bounds = list(active_expert_range or (0, expert_num))
-    if len(bounds) != 2 or not 0 <= bounds[0] < bounds[1] <= limit:
-        fail(f"active_expert_range must be [first, end] within [0, {limit}], but got {bounds}")
-    if drop_pad_mode and (bounds != [0, expert_num] or expert_capacity < 1 or row_idx_type):
-        fail("drop_pad_mode=1 needs all experts active, an expert_capacity, and row_idx_type=0")
-    check_quantization(x, x_dtype, bounds[1] - bounds[0], quant_mode, scale, offset)
-    check_in_range("expert_idx", expert_idx, -1, limit)
+def _(quant_mode: int, x_dtype: int | None) -> None:
+    if x_dtype is not None and dtype_name(x_dtype) == "int4" and quant_mode not in (-1, 13):
+        fail(f"int4 rows need quant_mode=13, but got {quant_mode}")
 
 
 @npu_moe_init_routing_v2.samples
@@ -201,11 +192,8 @@ def npu_moe_init_routing(
 @npu_moe_init_routing.check
 def _(x: Tensor, row_idx: Tensor, expert_idx: Tensor, active_num: int) -> None:
     _check_choices(x, expert_idx)
-    check_dtype("row_idx", row_idx, INDICES)
-    check_shape("row_idx", row_idx, expert_idx.shape)
-    if active_num < 0:
-        fail(f"active_num must not be negative, but got {active_num}")
-    check_in_range("row_idx", row_idx, 0, row_idx.numel())
+    check_indices(expert_idx.shape, (0, row_idx.numel()), row_idx=row_idx)
+    check_counts(active_num=active_num)
     check_values(expert_idx >= 0, "expert_idx must not hold negative expert ids")
 
 
@@ -234,8 +222,7 @@ def _(sorted_expert_for_source_row: Tensor, num_expert: int) -> None:
     name, experts = "sorted_expert_for_source_row", sorted_expert_for_source_row
     check_rank(name, experts, 1)
     check_dtype(name, experts, INDICES)
-    if num_expert < 1:
-        fail(f"num_expert must be positive, but got {num_expert}")
+    check_counts(num_expert=num_expert, positive=True)
     check_in_range(name, experts, 0, num_expert + 1)
     check_values(experts[1:] >= experts[:-1], f"{name} must be sorted")
 
@@ -268,57 +255,31 @@ def npu_moe_finalize_routing(
     `drop_pad_mode` 2 and 3. A row of -1 counts as zero. `export_for_source_row` [T, K] holds the
     experts. K comes from `scales`, or else from `k`.
     """
-    shape = _tokens_and_choices(expanded_src_to_dst_row, scales, k)
-    if drop_pad_mode in (2, 3):
-        rows = expanded_src_to_dst_row.reshape(shape)
-    else:
-        rows = expanded_src_to_dst_row.reshape(shape[::-1]).T
-    merged = combine(expanded_permuted_rows.flatten(0, -2), rows, scales)
-    if bias is not None and export_for_source_row is not None:
-        merged = merged + combine(bias, export_for_source_row, scales)
-    for skip in (skip1, skip2):
-        merged = merged if skip is None else merged + widen(skip)
-    return merged.to(expanded_permuted_rows.dtype)
-
-
-def _tokens_and_choices(rows: Tensor, scales: Tensor | None, k: int | None) -> tuple[int, ...]:
-    return (rows.numel() // (k or 1), k or 1) if scales is None else tuple(scales.shape)
-
-
-@npu_moe_finalize_routing.check
-def _(
-    expanded_permuted_rows: Tensor,
-    skip1: Tensor | None,
-    skip2: Tensor | None,
-    bias: Tensor | None,
-    scales: Tensor | None,
-    expanded_src_to_dst_row: Tensor,
-    export_for_source_row: Tensor | None,
-    drop_pad_mode: int | None,
-    k: int | None,
-) -> None:
     values, rows, experts = expanded_permuted_rows, expanded_src_to_dst_row, export_for_source_row
     check_float(expanded_permuted_rows=values, skip1=skip1, skip2=skip2, bias=bias, scales=scales)
     check_rank("expanded_permuted_rows", values, 2, 3)
     check_choice("drop_pad_mode", drop_pad_mode or 0, range(4))
     if scales is not None:
         check_rank("scales", scales, 2)
-    if k is not None and k < 0:
-        fail(f"k must not be negative, but got {k}")
-    (tokens, choices), width = _tokens_and_choices(rows, scales, k), values.shape[-1]
-    for name, skip in (("skip1", skip1), ("skip2", skip2)):
-        if skip is not None:
-            check_shape(name, skip, [tokens, width])
-    check_dtype("expanded_src_to_dst_row", rows, INDICES)
-    check_shape("expanded_src_to_dst_row", rows, [tokens * choices])
-    check_in_range("expanded_src_to_dst_row", rows, -1, values.flatten(0, -2).shape[0])
+    check_counts(k=k)
+    tokens, choices = (rows.numel() // (k or 1), k or 1) if scales is None else scales.shape
+    width = values.shape[-1]
+    check_shapes([tokens, width], skip1=skip1, skip2=skip2)
+    row_count = values.flatten(0, -2).shape[0]
+    check_indices([tokens * choices], (-1, row_count), expanded_src_to_dst_row=rows)
     if bias is not None:
         if experts is None:
             fail("bias needs export_for_source_row")
         check_shape("bias", bias, [*bias.shape[:1], width])
-        check_dtype("export_for_source_row", experts, INDICES)
-        check_shape("export_for_source_row", experts, [tokens, choices])
-        check_in_range("export_for_source_row", experts, 0, bias.shape[0])
+        check_indices([tokens, choices], (0, bias.shape[0]), export_for_source_row=experts)
+
+    rows = rows.view(tokens, choices) if drop_pad_mode in (2, 3) else rows.view(choices, tokens).T
+    merged = combine(values.flatten(0, -2), rows, scales)
+    if bias is not None and experts is not None:
+        merged = merged + combine(bias, experts, scales)
+    for skip in (skip1, skip2):
+        merged = merged if skip is None else merged + widen(skip)
+    return merged.to(expanded_permuted_rows.dtype)
 
 
 @npu_moe_finalize_routing.samples

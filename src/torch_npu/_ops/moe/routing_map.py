@@ -9,18 +9,10 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import (
-    INDICES,
-    check_dtype,
-    check_float,
-    check_in_range,
-    check_rank,
-    check_shape,
-    check_values,
-    fail,
-)
+from torch_npu._ops._core.checks import check_float, check_rank, check_shape, check_values, fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_indices, check_shapes
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.routing import add_into, invert, numbers, sort_by_expert, top_k
 
@@ -63,6 +55,11 @@ def npu_moe_token_permute_with_routing_map(
     `drop_and_pad`, each expert instead takes its first num_out_tokens // E tokens, and fills up
     with the first tokens that it was not given.
     """
+    check_rank("tokens", tokens, 2)
+    _check_map(tokens.shape[0], routing_map, probs)
+    if num_out_tokens is not None and not 0 <= num_out_tokens <= routing_map.numel():
+        fail(f"num_out_tokens must be in [0, {routing_map.numel()}], but got {num_out_tokens}")
+
     token_count, expert_count = routing_map.shape
     wanted = token_count if num_out_tokens is None else num_out_tokens
     if drop_and_pad:
@@ -92,6 +89,17 @@ def npu_moe_token_permute_with_routing_map_grad(
     drop_and_pad: bool,
 ) -> tuple[Tensor, Tensor | None]:
     """The gradients of `npu_moe_token_permute_with_routing_map` for `tokens` and `probs`."""
+    check_float(permuted_token_out_grad=permuted_token_out_grad, probs_grad=probs_grad)
+    check_rank("permuted_token_out_grad", permuted_token_out_grad, 2)
+    check_shape("routing_map", routing_map, [tokens_num, experts_num])
+    _check_map(tokens_num, routing_map, None)
+    count = permuted_token_out_grad.shape[0]
+    check_shapes([count], probs_grad=probs_grad)
+    _check_shares(count, tokens_num, routing_map, drop_and_pad)
+    check_indices(
+        [count], (0, tokens_num if drop_and_pad else count), sorted_indices=sorted_indices
+    )
+
     rows, tokens = _pairs(sorted_indices, tokens_num, drop_and_pad)
     grad = add_into(tokens_num, tokens, permuted_token_out_grad[rows])
     if probs_grad is not None:
@@ -191,6 +199,19 @@ def npu_moe_token_unpermute_with_routing_map_grad(
     `out_index` and `permuted_token_id` are results of the operator's underscored form. Without
     `drop_and_pad`, `sorted_indices` serves for both.
     """
+    check_float(unpermuted_tokens_grad=unpermuted_tokens_grad, permuted_tokens=permuted_tokens)
+    check_rank("unpermuted_tokens_grad", unpermuted_tokens_grad, 2)
+    check_shape("unpermuted_tokens_grad", unpermuted_tokens_grad, restore_shape)
+    count, (token_count, width) = out_index.numel(), restore_shape
+    _check_map(token_count, routing_map, probs)
+    _check_shares(count, token_count, probs, drop_and_pad)
+    check_indices([count], (0, count), out_index=out_index)
+    if drop_and_pad:
+        check_indices([count], (0, token_count), permuted_token_id=permuted_token_id)
+    check_shapes([count, width], permuted_tokens=permuted_tokens)
+    if probs is not None and permuted_tokens is None:
+        fail("probs needs permuted_tokens")
+
     rows, tokens = _pairs(out_index, restore_shape[0], drop_and_pad=False)
     tokens = permuted_token_id.long() if drop_and_pad else tokens
     dtype, grad = unpermuted_tokens_grad.dtype, widen(unpermuted_tokens_grad[tokens])
@@ -211,14 +232,8 @@ def _check_map(token_count: int, routing_map: Tensor | None, probs: Tensor | Non
             check_shape(name, tensor, [token_count, tensor.shape[1]])
             if tensor.shape[1] == 0:
                 fail(f"{name} must have at least one expert")
-    if routing_map is not None and probs is not None:
-        check_shape("probs", probs, routing_map.shape)
-
-
-def _check_indices(name: str, indices: Tensor, rows: int, limit: int) -> None:
-    check_dtype(name, indices, INDICES)
-    check_shape(name, indices, [rows])
-    check_in_range(name, indices, 0, limit)
+    if routing_map is not None:
+        check_shapes(routing_map.shape, probs=probs)
 
 
 def _check_shares(rows: int, token_count: int, table: Tensor | None, drop_and_pad: bool) -> None:
@@ -227,40 +242,6 @@ def _check_shares(rows: int, token_count: int, table: Tensor | None, drop_and_pa
         fail(f"{rows} rows do not divide evenly among {token_count} tokens")
     if drop_and_pad and table is not None and rows % table.shape[1]:
         fail(f"{rows} rows do not divide evenly among {table.shape[1]} experts")
-
-
-@npu_moe_token_permute_with_routing_map.check
-def _(
-    tokens: Tensor,
-    routing_map: Tensor,
-    probs: Tensor | None,
-    num_out_tokens: int | None,
-) -> None:
-    check_rank("tokens", tokens, 2)
-    _check_map(tokens.shape[0], routing_map, probs)
-    if num_out_tokens is not None and not 0 <= num_out_tokens <= routing_map.numel():
-        fail(f"num_out_tokens must be in [0, {routing_map.numel()}], but got {num_out_tokens}")
-
-
-@npu_moe_token_permute_with_routing_map_grad.check
-def _(
-    permuted_token_out_grad: Tensor,
-    probs_grad: Tensor | None,
-    sorted_indices: Tensor,
-    routing_map: Tensor,
-    experts_num: int,
-    tokens_num: int,
-    drop_and_pad: bool,
-) -> None:
-    check_float(permuted_token_out_grad=permuted_token_out_grad, probs_grad=probs_grad)
-    check_rank("permuted_token_out_grad", permuted_token_out_grad, 2)
-    check_shape("routing_map", routing_map, [tokens_num, experts_num])
-    _check_map(tokens_num, routing_map, None)
-    rows = permuted_token_out_grad.shape[0]
-    if probs_grad is not None:
-        check_shape("probs_grad", probs_grad, [rows])
-    _check_shares(rows, tokens_num, routing_map, drop_and_pad)
-    _check_indices("sorted_indices", sorted_indices, rows, tokens_num if drop_and_pad else rows)
 
 
 @_npu_moe_token_unpermute_with_routing_map.check
@@ -281,33 +262,7 @@ def _(
     token_count = restore_shape[0]
     _check_map(token_count, routing_map, probs)
     _check_shares(rows, token_count, probs, drop_and_pad)
-    _check_indices("sorted_indices", sorted_indices, rows, token_count if drop_and_pad else rows)
-
-
-@npu_moe_token_unpermute_with_routing_map_grad.check
-def _(
-    unpermuted_tokens_grad: Tensor,
-    out_index: Tensor,
-    permuted_token_id: Tensor,
-    routing_map: Tensor | None,
-    permuted_tokens: Tensor | None,
-    probs: Tensor | None,
-    drop_and_pad: bool,
-    restore_shape: Sequence[int],
-) -> None:
-    check_float(unpermuted_tokens_grad=unpermuted_tokens_grad, permuted_tokens=permuted_tokens)
-    check_rank("unpermuted_tokens_grad", unpermuted_tokens_grad, 2)
-    check_shape("unpermuted_tokens_grad", unpermuted_tokens_grad, restore_shape)
-    rows, (token_count, width) = out_index.numel(), restore_shape
-    _check_map(token_count, routing_map, probs)
-    _check_shares(rows, token_count, probs, drop_and_pad)
-    _check_indices("out_index", out_index, rows, rows)
-    if drop_and_pad:
-        _check_indices("permuted_token_id", permuted_token_id, rows, token_count)
-    if permuted_tokens is not None:
-        check_shape("permuted_tokens", permuted_tokens, [rows, width])
-    elif probs is not None:
-        fail("probs needs permuted_tokens")
+    check_indices([rows], (0, token_count if drop_and_pad else rows), sorted_indices=sorted_indices)
 
 
 def _sample_map(make: Make) -> Tensor:

@@ -5,18 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import (
-    INDICES,
-    check_dtype,
-    check_float,
-    check_in_range,
-    check_rank,
-    check_shape,
-    check_values,
-    fail,
-)
+from torch_npu._ops._core.checks import check_float, check_rank, check_shape, check_values, fail
 from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_indices
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.routing import add_into, combine, invert, sort_by_expert, take
 
@@ -107,9 +99,7 @@ def _rows_by_token(sorted_indices: Tensor, probs: Tensor | None) -> Tensor:
 
 
 def _check_sorted_indices(sorted_indices: Tensor, slots: int, rows: int) -> None:
-    check_dtype("sorted_indices", sorted_indices, INDICES)
-    check_shape("sorted_indices", sorted_indices, [slots])
-    check_in_range("sorted_indices", sorted_indices, 0, torch.sym_max(slots, rows))
+    check_indices([slots], (0, torch.sym_max(slots, rows)), sorted_indices=sorted_indices)
 
 
 @npu_moe_token_permute.check
@@ -117,8 +107,7 @@ def _check_sorted_indices(sorted_indices: Tensor, slots: int, rows: int) -> None
 def _(tokens: Tensor, indices: Tensor) -> None:
     check_rank("tokens", tokens, 2)
     check_rank("indices", indices, 1, 2)
-    check_dtype("indices", indices, INDICES)
-    check_shape("indices", indices, [tokens.shape[0], *indices.shape[1:]])
+    check_indices([tokens.shape[0], *indices.shape[1:]], indices=indices)
 
 
 @npu_moe_token_permute.check

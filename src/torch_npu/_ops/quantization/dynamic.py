@@ -10,14 +10,7 @@ from torch_npu._ops._core.checks import check_choice, check_float, check_rank, c
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.affine import of_each_row
-from torch_npu._ops._lib.elements import (
-    FLOAT8,
-    INT4,
-    INT8,
-    check_highest,
-    element_for,
-    encode,
-)
+from torch_npu._ops._lib.elements import FLOAT8, INT4, INT8, check_highest, element_for, encode
 from torch_npu._ops._lib.scales import divide, largest, row_groups
 
 _OPTIONS = (

@@ -9,13 +9,7 @@ from torch_npu._ops._core.checks import check_choice, check_float, check_rank, f
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.affine import along
-from torch_npu._ops._lib.elements import (
-    FLOAT8,
-    INT8,
-    check_round_mode,
-    element_for,
-    encode,
-)
+from torch_npu._ops._lib.elements import FLOAT8, INT8, check_round_mode, element_for, encode
 from torch_npu._ops._lib.scales import dynamic_quantize
 
 

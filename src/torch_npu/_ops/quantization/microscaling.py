@@ -71,6 +71,14 @@ def npu_dynamic_mx_quant(
     float4 comes two to a uint8 along the last dimension. The scales are uint8, and those of
     neighbouring blocks pair up in an extra last dimension of size 2.
     """
+    check_float(input=input)
+    check_rank("input", input, 1, 7)
+    check_dim("axis", axis, input)
+    if block_size % MX_BLOCK or not 0 < block_size <= 1024:
+        fail(f"block_size must be a multiple of {MX_BLOCK} up to 1024, but got {block_size}")
+    if max_low_bound and not (scale_alg == 1 and max_low_bound > 0):
+        fail(f"max_low_bound must be 0, or positive with scale_alg=1, but got {max_low_bound}")
+
     scale_alg = scale_alg or 0
     element = mx_element(dst_type, round_mode, scale_alg, dst_type_max)
     return mx_quantize(
@@ -83,19 +91,6 @@ def npu_dynamic_mx_quant(
         highest=dst_type_max,
         least_peak=max_low_bound,
     )
-
-
-@npu_dynamic_mx_quant.check
-def _(
-    input: Tensor, axis: int, block_size: int, scale_alg: int | None, max_low_bound: float
-) -> None:
-    check_float(input=input)
-    check_rank("input", input, 1, 7)
-    check_dim("axis", axis, input)
-    if block_size % MX_BLOCK or not 0 < block_size <= 1024:
-        fail(f"block_size must be a multiple of {MX_BLOCK} up to 1024, but got {block_size}")
-    if max_low_bound and not (scale_alg == 1 and max_low_bound > 0):
-        fail(f"max_low_bound must be 0, or positive with scale_alg=1, but got {max_low_bound}")
 
 
 @npu_dynamic_mx_quant.samples
@@ -116,10 +111,8 @@ def npu_dynamic_mx_quant_with_dual_axis(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Return the results of `npu_dynamic_mx_quant` along axis -1, then those along axis -2."""
     settings = (round_mode, dst_type, MX_BLOCK, scale_alg, dst_type_max or 0.0, 0.0)
-    along_rows, along_columns = (
-        npu_dynamic_mx_quant.reference(input, axis, *settings) for axis in (-1, -2)
-    )
-    return (*along_rows, *along_columns)
+    quantize = npu_dynamic_mx_quant.reference
+    return (*quantize(input, -1, *settings), *quantize(input, -2, *settings))
 
 
 @operator(

@@ -15,15 +15,7 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.elements import (
-    E2M1,
-    E4M3,
-    E5M2,
-    INT4,
-    INT8,
-    check_round_mode,
-    element_for,
-)
+from torch_npu._ops._lib.elements import E2M1, E4M3, E5M2, INT4, INT8, check_round_mode, element_for
 from torch_npu._ops._lib.products import float_product
 from torch_npu._ops._lib.scales import (
     MX_BLOCK,

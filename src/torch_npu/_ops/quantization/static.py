@@ -203,22 +203,17 @@ def npu_dequant_bias(
 
     An int32 bias is added before the scaling. The result is float16 unless told otherwise.
     """
-    rows = None if activation_scale is None else along("activation_scale", activation_scale, x, 0)
-    bias = None if bias is None else along("bias", bias, x)
-    values = dequantize_sums(x, along("weight_scale", weight_scale, x), rows, bias)
-    return values.to(output_dtype or torch.float16)
-
-
-@npu_dequant_bias.check
-def _(
-    x: Tensor, weight_scale: Tensor, bias: Tensor | None, output_dtype: torch.dtype | None
-) -> None:
     check_dtype("x", x, [torch.int32])
     check_rank("x", x, 2)
     check_float(weight_scale=weight_scale)
     check_choice("output_dtype", output_dtype, (None, torch.float16, torch.bfloat16))
     if bias is not None:
         check_dtype("bias", bias, (torch.int32, *FLOATS))
+
+    rows = None if activation_scale is None else along("activation_scale", activation_scale, x, 0)
+    bias = None if bias is None else along("bias", bias, x)
+    values = dequantize_sums(x, along("weight_scale", weight_scale, x), rows, bias)
+    return values.to(output_dtype or torch.float16)
 
 
 @npu_dequant_bias.samples

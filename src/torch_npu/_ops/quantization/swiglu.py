@@ -103,6 +103,22 @@ def npu_dequant_swiglu_quant(
     `group_index` holds the sizes of groups of rows, and then the parameters have a row for each
     group. Rows past the last group come out as zeros.
     """
+    check_dtype("x", x, (torch.int32, *FLOATS))
+    check_rank("x", x, 2, 8)
+    if x.is_floating_point() and not (activation_scale is None and bias is None):
+        fail("activation_scale and bias need an int32 x")
+    if activation_scale is not None and activation_scale.numel() != math.prod(x.shape[:-1]):
+        fail(f"activation_scale must hold a value for each row, but got {activation_scale.numel()}")
+    check_choice("quant_mode", quant_mode, (0, 1))
+    check_choice("swiglu_mode", swiglu_mode, (0, 1, 2))
+    check_choice("round_mode", round_mode or 0, range(len(_ROUND_MODES)))
+    if not clamp_limit > 0:
+        fail(f"clamp_limit must be positive, but got {clamp_limit}")
+    if activate_dim is not None:
+        check_dim("activate_dim", activate_dim, x)
+        if group_index is not None and activate_dim not in (-1, x.dim() - 1):
+            fail("group_index needs activate_dim to be the last dimension")
+
     element = element_for("dst_type", dst_type, (INT8, *FLOAT8, *FLOAT4))
     rounding = _ROUND_MODES[round_mode or 0]
     if element in FLOAT8 and round_mode is not None:
@@ -132,37 +148,6 @@ def npu_dequant_swiglu_quant(
     z = z if scale is None else z / scale
     z = groups.clear_the_rest(z if offset is None else z + offset)
     return encode(z, element, rounding), z.new_zeros(z.shape[:-1])
-
-
-@npu_dequant_swiglu_quant.check
-def _(x: Tensor, activation_scale: Tensor | None, bias: Tensor | None) -> None:
-    check_dtype("x", x, (torch.int32, *FLOATS))
-    check_rank("x", x, 2, 8)
-    if x.is_floating_point() and not (activation_scale is None and bias is None):
-        fail("activation_scale and bias need an int32 x")
-    if activation_scale is not None and activation_scale.numel() != math.prod(x.shape[:-1]):
-        fail(f"activation_scale must hold a value for each row, but got {activation_scale.numel()}")
-
-
-@npu_dequant_swiglu_quant.check
-def _(
-    x: Tensor,
-    group_index: Tensor | None,
-    quant_mode: int,
-    round_mode: int | None,
-    activate_dim: int | None,
-    swiglu_mode: int,
-    clamp_limit: float,
-) -> None:
-    check_choice("quant_mode", quant_mode, (0, 1))
-    check_choice("swiglu_mode", swiglu_mode, (0, 1, 2))
-    check_choice("round_mode", round_mode or 0, range(len(_ROUND_MODES)))
-    if not clamp_limit > 0:
-        fail(f"clamp_limit must be positive, but got {clamp_limit}")
-    if activate_dim is not None:
-        check_dim("activate_dim", activate_dim, x)
-        if group_index is not None and activate_dim not in (-1, x.dim() - 1):
-            fail("group_index needs activate_dim to be the last dimension")
 
 
 @npu_dequant_swiglu_quant.samples

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_npu._ops._core.checks import check_float, check_rank, check_shape, fail, not_implemented
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_shapes
 from torch_npu._ops._lib.numerics import widen
 
 _ONE_LAYER_ONLY = {
@@ -46,6 +47,11 @@ def npu_gru(
     Returns, for every step: the state, twice; the update, reset and new gates; and the state's
     share of the new gate, before the reset.
     """
+    size = _state_size("hx", hx, input)
+    check_shape("weight_input", weight_input, (input.shape[2], 3 * size))
+    check_shape("weight_hidden", weight_hidden, (size, 3 * size))
+    check_shapes([3 * size], bias_input=bias_input, bias_hidden=bias_hidden)
+
     state = widen(hx).reshape(hx.shape[-2:])
     steps: list[tuple[Tensor, ...]] = []
     weight, bias = widen(weight_hidden), widen(bias_hidden)
@@ -81,6 +87,11 @@ def npu_lstm(
     Returns, for every step: h, twice; c; the input, cell, forget and output gates; and tanh(c).
     With `direction`, it runs from the last step to the first.
     """
+    size = _state_size("h", h, input)
+    check_shape("c", c, h.shape)
+    check_shape("weight", weight, (input.shape[2] + size, 4 * size))
+    check_shape("bias", bias, [4 * size])
+
     if flag_seq:
         not_implemented("flag_seq")
     for_input, for_state = widen(weight).tensor_split([input.shape[2]])
@@ -117,58 +128,17 @@ def _state_size(name: str, state: Tensor, input: Tensor) -> int:
     return state.shape[-1]
 
 
-@npu_gru.check
-def _(
-    input: Tensor,
-    hx: Tensor,
-    weight_input: Tensor,
-    weight_hidden: Tensor,
-    bias_input: Tensor,
-    bias_hidden: Tensor,
-) -> None:
-    size = _state_size("hx", hx, input)
-    check_shape("weight_input", weight_input, (input.shape[2], 3 * size))
-    check_shape("weight_hidden", weight_hidden, (size, 3 * size))
-    check_shape("bias_input", bias_input, [3 * size])
-    check_shape("bias_hidden", bias_hidden, [3 * size])
-
-
-@npu_lstm.check
-def _(input: Tensor, weight: Tensor, bias: Tensor, h: Tensor, c: Tensor) -> None:
-    size = _state_size("h", h, input)
-    check_shape("c", c, h.shape)
-    check_shape("weight", weight, (input.shape[2] + size, 4 * size))
-    check_shape("bias", bias, [4 * size])
-
-
 _ONE_LAYER = True, 1, 0.0, True, False, False
 
 
 @npu_gru.samples
 def _(make: Make) -> Iterator[Sample]:
-    yield Sample(
-        make(2, 2, 3),
-        make(1, 2, 2),
-        make(3, 6),
-        make(2, 6),
-        make(6),
-        make(6),
-        make.exactly([]),
-        *_ONE_LAYER,
-    )
+    terms = make(3, 6), make(2, 6), make(6), make(6)
+    yield Sample(make(2, 2, 3), make(1, 2, 2), *terms, make.exactly([]), *_ONE_LAYER)
 
 
 @npu_lstm.samples
 def _(make: Make) -> Iterator[Sample]:
     for backwards in (False, True):
-        yield Sample(
-            make(2, 2, 3),
-            make(5, 8),
-            make(8),
-            make.exactly([]),
-            make(1, 2, 2),
-            make(1, 2, 2),
-            *_ONE_LAYER,
-            False,
-            backwards,
-        )
+        layer, state = (make(5, 8), make(8)), (make(1, 2, 2), make(1, 2, 2))
+        yield Sample(make(2, 2, 3), *layer, make.exactly([]), *state, *_ONE_LAYER, False, backwards)

@@ -7,9 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._ops._core.checks import (
-    INDICES,
     check_choice,
-    check_dtype,
     check_in_range,
     check_shape,
     check_values,
@@ -17,6 +15,7 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_counts, check_indices
 
 
 @operator(
@@ -49,6 +48,27 @@ def npu_advance_step_flashattn(
     for each speculated token. Positions advance by `accepted_num` + 1, and slots come from each
     sequence's own row of `block_tables`.
     """
+    check_counts(block_size=block_size, positive=True)
+    if not 0 < num_queries <= num_seqs:
+        fail(f"num_queries must be in [1, {num_seqs}], but got {num_queries}")
+    if (spec_token is None) != (accepted_num is None):
+        fail("spec_token and accepted_num must be given together")
+    entries = 1
+    if spec_token is not None and accepted_num is not None:
+        check_choice("num_queries", num_queries, [num_seqs])
+        check_shape("spec_token", spec_token, (num_seqs, *spec_token.shape[-1:]))
+        check_shape("accepted_num", accepted_num, (num_seqs,))
+        entries += spec_token.shape[1]
+    check_indices(
+        (num_seqs * entries,),
+        input_tokens=input_tokens,
+        input_positions=input_positions,
+        seq_lens=seq_lens,
+        slot_mapping=slot_mapping,
+    )
+    check_indices((num_queries, entries), sampled_token_ids=sampled_token_ids)
+    check_indices((num_seqs, *block_tables.shape[-1:]), block_tables=block_tables)
+
     width = block_tables.shape[1]
     if spec_token is not None and accepted_num is not None:
         positions = input_positions.reshape(num_seqs, -1) + accepted_num[:, None] + 1
@@ -71,45 +91,6 @@ def npu_advance_step_flashattn(
     input_positions.copy_(F.pad(positions, padding))
     seq_lens[:num_queries] += 1
     slot_mapping.copy_(F.pad(blocks * block_size + positions % block_size, padding, value=-1))
-
-
-@npu_advance_step_flashattn.check
-def _(
-    input_tokens: Tensor,
-    sampled_token_ids: Tensor,
-    input_positions: Tensor,
-    seq_lens: Tensor,
-    slot_mapping: Tensor,
-    block_tables: Tensor,
-    num_seqs: int,
-    num_queries: int,
-    block_size: int,
-    spec_token: Tensor | None,
-    accepted_num: Tensor | None,
-) -> None:
-    if block_size < 1:
-        fail(f"block_size must be positive, but got {block_size}")
-    if not 0 < num_queries <= num_seqs:
-        fail(f"num_queries must be in [1, {num_seqs}], but got {num_queries}")
-    if (spec_token is None) != (accepted_num is None):
-        fail("spec_token and accepted_num must be given together")
-    entries = 1
-    if spec_token is not None and accepted_num is not None:
-        check_choice("num_queries", num_queries, [num_seqs])
-        check_shape("spec_token", spec_token, (num_seqs, *spec_token.shape[-1:]))
-        check_shape("accepted_num", accepted_num, (num_seqs,))
-        entries += spec_token.shape[1]
-    expected = {
-        "input_tokens": (input_tokens, (num_seqs * entries,)),
-        "input_positions": (input_positions, (num_seqs * entries,)),
-        "seq_lens": (seq_lens, (num_seqs * entries,)),
-        "slot_mapping": (slot_mapping, (num_seqs * entries,)),
-        "sampled_token_ids": (sampled_token_ids, (num_queries, entries)),
-        "block_tables": (block_tables, (num_seqs, *block_tables.shape[-1:])),
-    }
-    for name, (tensor, shape) in expected.items():
-        check_dtype(name, tensor, INDICES)
-        check_shape(name, tensor, shape)
 
 
 @npu_advance_step_flashattn.samples

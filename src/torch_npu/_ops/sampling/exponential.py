@@ -6,10 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import (
-    check_float,
-    fail,
-)
+from torch_npu._ops._core.checks import check_float, fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 

@@ -19,6 +19,7 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_counts, check_indices, check_shapes
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -83,6 +84,21 @@ def npu_top_k_top_p_sample(
     The filtered rows hold -inf for dropped logits, or 0 if the input is probabilities. They are
     only meaningful with `is_need_logits`.
     """
+    check_choice("post_sample", post_sample or "qSample", ("qSample", "multiNomial", "None"))
+    check_dtype("top_k", top_k, INDICES)
+    check_float(top_p=top_p, min_ps=min_ps)
+    for name, setting in {"top_k": top_k, "top_p": top_p, "min_ps": min_ps}.items():
+        if setting is not None:
+            check_shape(
+                name, setting.squeeze(1) if setting.dim() == 2 else setting, logits.shape[:1]
+            )
+    check_counts(ks_max=ks_max, positive=True)
+    if q is not None and post_sample == "multiNomial":
+        not_implemented('q as the seeds of "multiNomial"')
+    if q is not None and post_sample != "None":
+        check_float(q=q)
+        check_shape("q", q, logits.shape)
+
     are_logits = input_is_logits is not False
     values, order = logits.float().sort(dim=-1, descending=True, stable=True)
     size = logits.shape[1]
@@ -128,39 +144,9 @@ def _(logits: Tensor) -> None:
 def _(logits: Tensor, p: Tensor | None, k: Tensor | None) -> None:
     if p is None and k is None:
         fail("p and k cannot both be None")
-    if p is not None:
-        check_float(p=p)
-        check_shape("p", p, logits.shape[:1])
-    if k is not None:
-        check_dtype("k", k, INDICES)
-        check_shape("k", k, logits.shape[:1])
-
-
-@npu_top_k_top_p_sample.check
-def _(
-    logits: Tensor,
-    top_k: Tensor,
-    top_p: Tensor,
-    q: Tensor | None,
-    min_ps: Tensor | None,
-    ks_max: int | None,
-    post_sample: str | None,
-) -> None:
-    check_choice("post_sample", post_sample or "qSample", ("qSample", "multiNomial", "None"))
-    check_dtype("top_k", top_k, INDICES)
-    check_float(top_p=top_p, min_ps=min_ps)
-    for name, setting in {"top_k": top_k, "top_p": top_p, "min_ps": min_ps}.items():
-        if setting is not None:
-            check_shape(
-                name, setting.squeeze(1) if setting.dim() == 2 else setting, logits.shape[:1]
-            )
-    if ks_max is not None and ks_max < 1:
-        fail(f"ks_max must be positive, but got {ks_max}")
-    if q is not None and post_sample == "multiNomial":
-        not_implemented('q as the seeds of "multiNomial"')
-    if q is not None and post_sample != "None":
-        check_float(q=q)
-        check_shape("q", q, logits.shape)
+    check_float(p=p)
+    check_shapes(logits.shape[:1], p=p)
+    check_indices(logits.shape[:1], k=k)
 
 
 @npu_top_k_top_p.samples

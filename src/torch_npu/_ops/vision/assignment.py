@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_npu._ops._core.checks import check_dtype, check_rank, check_shape, fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_counts, check_shapes
 from torch_npu._ops._lib.numerics import random_source
 from torch_npu._ops.vision._boxes import centre_and_size, check_boxes
 
@@ -59,6 +60,13 @@ def npu_grid_assign_positive(
     `num_gts` boxes in turn takes its best anchor, or with `gt_max_assign_all` all that tie for it,
     if they overlap by more than `min_pos_iou`.
     """
+    check_rank("overlaps", overlaps, 2)
+    check_shape("self", self, overlaps.shape[1:])
+    check_shape("box_responsible_flags", box_responsible_flags, self.shape)
+    check_shapes(self.shape, max_overlaps=max_overlaps, argmax_overlaps=argmax_overlaps)
+    check_shape("gt_max_overlaps", gt_max_overlaps, overlaps.shape[:1])
+    check_shape("gt_argmax_overlaps", gt_argmax_overlaps, overlaps.shape[:1])
+
     flagged = box_responsible_flags.bool()
     assigned = torch.where(flagged & (max_overlaps > pos_iou_thr), argmax_overlaps + 1, self)
     if gt_max_assign_all:
@@ -111,30 +119,10 @@ def _(self: Tensor, featmap_size: list[int], stride: list[int], num_base_anchors
         fail("featmap_size and stride must be positive pairs, and num_base_anchors positive")
 
 
-@npu_grid_assign_positive.check
-def _(
-    self: Tensor,
-    overlaps: Tensor,
-    box_responsible_flags: Tensor,
-    max_overlaps: Tensor,
-    argmax_overlaps: Tensor,
-    gt_max_overlaps: Tensor,
-    gt_argmax_overlaps: Tensor,
-) -> None:
-    check_rank("overlaps", overlaps, 2)
-    check_shape("self", self, overlaps.shape[1:])
-    check_shape("box_responsible_flags", box_responsible_flags, self.shape)
-    check_shape("max_overlaps", max_overlaps, self.shape)
-    check_shape("argmax_overlaps", argmax_overlaps, self.shape)
-    check_shape("gt_max_overlaps", gt_max_overlaps, overlaps.shape[:1])
-    check_shape("gt_argmax_overlaps", gt_argmax_overlaps, overlaps.shape[:1])
-
-
 @npu_random_choice_with_mask.check
 def _(x: Tensor, count: int) -> None:
     check_dtype("x", x, [torch.bool])
-    if count < 0:
-        fail(f"count must not be negative, but got {count}")
+    check_counts(count=count)
 
 
 @npu_anchor_response_flags.samples

@@ -6,12 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import (
-    check_choice,
-    check_float,
-    check_shape,
-    fail,
-)
+from torch_npu._ops._core.checks import check_choice, check_float, check_shape, fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen

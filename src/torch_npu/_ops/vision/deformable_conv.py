@@ -9,13 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops._core.checks import (
-    check_choice,
-    check_float,
-    check_rank,
-    check_shape,
-    fail,
-)
+from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_shape, fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen

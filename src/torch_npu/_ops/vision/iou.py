@@ -7,11 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._chip import chosen_chip
-from torch_npu._ops._core.checks import (
-    check_choice,
-    check_float,
-    check_shape,
-)
+from torch_npu._ops._core.checks import check_choice, check_float, check_shape
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen

@@ -18,6 +18,7 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.checks import check_counts
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.vision._boxes import check_boxes, iou, rotated_from_corners, rotated_iou
 
@@ -194,8 +195,7 @@ def _(
     check_shape("scores", scores, self.shape[:1])
     check_broadcasts("iou_threshold", iou_threshold, [1])
     check_broadcasts("scores_threshold", scores_threshold, [1])
-    if max_output_size < 0:
-        fail(f"max_output_size must not be negative, but got {max_output_size}")
+    check_counts(max_output_size=max_output_size)
 
 
 @npu_nms_rotated.check
