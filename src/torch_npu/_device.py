@@ -4,9 +4,10 @@ import warnings
 
 import torch
 
-from torch_npu import _aten, _compile, _ops, _patches, _probes, _rules, distributed, npu
+from torch_npu import _aten, _compile, _ops, _patches, _rules, distributed, npu
+from torch_npu._aten import autocast
 from torch_npu._backing import GPU_RULE, Off, backing, has_matrix_units
-from torch_npu._chip import chosen_chip
+from torch_npu._chip import chosen_chip, formats
 from torch_npu._runtime.native import core
 from torch_npu._runtime.settings import settings
 from torch_npu._tuning import bank
@@ -35,11 +36,12 @@ def start() -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     _aten.register(overrides)
     _ops.connect(chosen.type)
+    autocast.register()
+    core().register_formats(formats.describe, formats.restore)
     distributed.register()
+    _patches.apply()  # first, since one clears a table of Dynamo's that the next line adds to
     _compile.register()
     bank.activate()
-    _patches.apply()
-    _probes.answer_to_torch_npu()
     _rules.arm()
     if folder := settings().check_folder:
         from torch_npu._check.recorder import record_this_process

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._aten import override_composite, run_default
+from torch_npu._chip.scope import unjudged
 
 _MODES = {"rnn_relu": 0, "rnn_tanh": 1, "lstm": 2, "gru": 3}  # as cuDNN and oneDNN number them
 
@@ -119,6 +120,7 @@ def _is_plain(input: Tensor, others: list[Tensor]) -> bool:
     return all(x.dtype == input.dtype for x in others)  # or an error, unless autocast settles it
 
 
+@unjudged
 def _network(
     choose: Callable[..., Kernel | None], kind: str, overload: str, input: Tensor, *arguments: Any
 ) -> Any:

@@ -9,7 +9,7 @@ from torch_npu._backing.cpu import Cpu, Off, has_matrix_units
 from torch_npu._backing.cuda import Cuda
 from torch_npu._runtime.settings import MAX_DEVICES, Settings, settings
 
-__all__ = ["GPU_RULE", "Backing", "Off", "backing", "backing_of", "has_matrix_units"]
+__all__ = ["GPU_RULE", "Backing", "Cuda", "Off", "backing", "backing_of", "has_matrix_units"]
 
 GPU_RULE = (
     "torch_npu is off, because this machine has a GPU and PyTorch allows one accelerator in a "

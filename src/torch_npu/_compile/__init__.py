@@ -8,10 +8,7 @@ from importlib import import_module
 
 import wrapt
 
-from torch_npu._compile.patches import route_npu_graphs
-
 
 def register() -> None:
-    """Make npu known to Dynamo and Inductor, which are slow to import, once someone else has."""
+    """Make npu known to Dynamo, which is slow to import, once someone else has."""
     wrapt.register_post_import_hook(lambda _: import_module(f"{__name__}.dynamo"), "torch._dynamo")
-    wrapt.register_post_import_hook(route_npu_graphs, "torch._inductor.compile_fx")

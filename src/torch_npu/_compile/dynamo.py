@@ -7,7 +7,6 @@ import torch
 from torch._dynamo.device_interface import DeviceInterface, register_interface_for_device
 
 from torch_npu import npu
-from torch_npu._compile.patches import fold_with_guard, trace_is_npu
 
 
 class NpuInterface(DeviceInterface):
@@ -53,9 +52,6 @@ def _register() -> None:
         npu.get_device_properties,
     ):
         torch._dynamo.assume_constant_result(query)
-    fold_with_guard(npu.current_device)
-    fold_with_guard(npu.is_jit_compile_false)
-    trace_is_npu()
     torch._dynamo.substitute_in_graph(npu.current_stream)(_current_stream)
     torch._dynamo.register_backend(_inductor_backend("default"), name="npu")
     torch._dynamo.register_backend(_inductor_backend("reduce-overhead"), name="npugraphs")

@@ -13,6 +13,7 @@ from torch._prims.rng_prims import run_and_save_rng_state
 from torch.fx import GraphModule
 
 from torch_npu._backing import backing
+from torch_npu._chip.scope import unjudged
 from torch_npu._compile.inlining import (
     composite_decompositions,
     fuse_for_kernels,
@@ -24,6 +25,7 @@ from torch_npu._runtime.native import core
 _storage_id = torch._C._storage_id  # type: ignore[attr-defined]
 
 
+@unjudged
 def compile_npu_graph(
     compile_fx: Callable[..., Any],
     inner_compile: Callable[..., Any],
@@ -119,6 +121,7 @@ def _on_npu(values: Sequence[Any]) -> dict[int, int]:
     return {position: index for position, index in devices.items() if index is not None}
 
 
+@unjudged
 def _view_like(owner: Tensor, like: Tensor) -> Tensor:
     if owner.dtype != like.dtype:
         owner = owner.new_empty(0, dtype=like.dtype).set_(owner.untyped_storage())

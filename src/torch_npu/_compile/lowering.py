@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from torch_npu import _aten
 from torch_npu._backing import backing, has_matrix_units
+from torch_npu._chip.scope import unjudged
 from torch_npu._runtime.native import core
 
 #: For each argument that holds npu tensors or names an npu: its name, and each item's device.
@@ -163,12 +164,14 @@ def _bridge(op: OpOverload, placement: Placement) -> OpOverload:
     # Inductor's cache knows an operator only by name, so the name spells out the placement.
     spelled = (f"{name}_{'_'.join(map(str, devices))}" for name, devices in placement)
     name = "__".join([str(op).replace(".", "_"), *spelled])
+    # What a user's own operator calls is the user's code.
+    call = unjudged(op) if op.namespace in ("aten", "prims", "npu", "atb") else op
 
     def run(*args: Any, **kwargs: Any) -> Any:
         arguments = dict(zip(names, args, strict=False), **kwargs)
         for argument, devices in placement:
             arguments[argument] = _to_npu(arguments[argument], devices)
-        results = op(**arguments)
+        results = call(**arguments)
         if op.namespace == "_c10d_functional":
             # Pending work is filed under the npu storage, which does not outlive this call.
             results = tree_map(torch.ops._c10d_functional.wait_tensor, results)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torch_npu._chip.scope import unjudged
 from torch_npu._tuning.calls import Call, first_line
 from torch_npu._tuning.files import BadRecord
 from torch_npu._tuning.routes import Route, routes_for, take_route
@@ -29,6 +30,7 @@ class Outcome(NamedTuple):
     seconds_after: float
 
 
+@unjudged
 def tune(call: Call) -> Outcome:
     """Find the fastest route that gives the right result, and leave the core taking it."""
     call.check_size()

@@ -5,7 +5,7 @@ from typing import Any
 import torch.distributed as _dist
 from torch.distributed import _make_nccl_premul_sum, is_available
 
-from torch_npu.distributed import distributed_c10d, patches
+from torch_npu.distributed import distributed_c10d
 from torch_npu.distributed.distributed_c10d import (
     all_gather_into_tensor_uneven,
     is_hccl_available,
@@ -26,7 +26,6 @@ _make_hccl_premul_sum = _make_nccl_premul_sum
 def register() -> None:
     """Add the `hccl` backend to torch.distributed, as the default for npu tensors."""
     _dist.Backend.register_backend("hccl", _create_backend, extended_api=True, devices=["npu"])
-    patches.apply()
 
 
 def _create_backend(group: Any, options: Any) -> Any:

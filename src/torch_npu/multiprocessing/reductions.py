@@ -11,6 +11,7 @@ import torch
 from torch.multiprocessing import reductions as torch_reductions
 
 from torch_npu._backing import backing
+from torch_npu._chip.scope import unjudged
 from torch_npu._runtime.native import core
 from torch_npu.utils.storage import bytes_of
 
@@ -62,6 +63,7 @@ def reduce_tensor(tensor: torch.Tensor) -> Reduced:
     )
 
 
+@unjudged
 def rebuild_npu_tensor(
     tensor_cls: type[torch.Tensor],
     tensor_size: Sequence[int],

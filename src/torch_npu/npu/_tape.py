@@ -16,6 +16,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from torch_npu._chip.scope import unjudged
 from torch_npu.npu._host_reads import waits_for_device
 from torch_npu.npu.devices import refuse_in_capture
 from torch_npu.utils.storage import bytes_of
@@ -121,6 +122,7 @@ class Tape(TorchDispatchMode):
             self._kept.setdefault(_slot(value), value.data)
         return View.of(value)
 
+    @unjudged
     def finish(self) -> None:
         """Undo the writes, and sort the new storages into results and temporaries."""
         for slot, before in self._overwritten.items():
@@ -133,6 +135,7 @@ class Tape(TorchDispatchMode):
                 self._kept[slot] = bytes_of(storage)
         self._overwritten.clear()
 
+    @unjudged
     def replay(self) -> None:
         memory = dict(self._kept)
 

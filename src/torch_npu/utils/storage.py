@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from torch_npu._backing import backing
+from torch_npu._chip.scope import unjudged
 
 
 class _Load(threading.local):
@@ -18,11 +19,13 @@ class _Load(threading.local):
 current_load = _Load()
 
 
+@unjudged
 def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
     """A uint8 tensor on the whole storage."""
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
+@unjudged
 def _rebuild_npu_tensor(
     storage: torch.TypedStorage,
     storage_offset: int,

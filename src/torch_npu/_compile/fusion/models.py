@@ -6,12 +6,14 @@ from typing import Any
 
 import torch
 
+from torch_npu._chip.scope import unjudged
 from torch_npu._compile.fusion.fx import FxGraph
 from torch_npu._compile.fusion.matching import Pattern, fuse
 from torch_npu._compile.fusion.torchscript import ScriptGraph
 from torch_npu._runtime.native import torchscript
 
 
+@unjudged
 def fuse_model(model: Any, patterns: Sequence[Pattern]) -> Counter[str]:
     if isinstance(model, torch.fx.GraphModule):
         return _fuse_fx(model, patterns)

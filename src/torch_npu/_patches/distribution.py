@@ -1,14 +1,12 @@
-"""Answers the libraries that look for upstream's distribution before they use their NPU code."""
+"""Looking for upstream's package."""
 
 import importlib.metadata as metadata
 import re
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from torch_npu._patches import patch
 from torch_npu.utils.collect_env import get_torch_npu_version
 
 
@@ -20,7 +18,7 @@ class _Alias(metadata.Distribution):
         )
 
     def locate_file(self, path: Any) -> Any:
-        return Path(__file__).parent.parent / path
+        return Path(__file__).parents[2] / path
 
 
 class _AliasFinder(metadata.DistributionFinder):
@@ -34,7 +32,13 @@ class _AliasFinder(metadata.DistributionFinder):
             yield _Alias()
 
 
-def answer_to_torch_npu() -> None:
-    # As torch.version.cuda is in a build without CUDA.
-    torch.version.cann = None  # type: ignore[attr-defined]
+@patch("sys:meta_path")
+def _(sys: Any) -> None:
+    """`importlib.metadata` finds `torch_npu` by name. Libraries ask before they use NPU code."""
     sys.meta_path.append(_AliasFinder())
+
+
+@patch("torch.version:cann")
+def _(version: Any) -> None:
+    """Added as `None`, as `torch.version.cuda` is in a build without CUDA. Libraries read it."""
+    version.cann = None

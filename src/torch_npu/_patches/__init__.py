@@ -1,0 +1,58 @@
+"""Every change to torch or another library that it has no extension point for.
+
+A target is "module:attribute", and is patched once someone has imported that module. A patch's
+docstring gives its reason, and docs/patches.md is made from these.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import wrapt
+from torch._C._dynamo import eval_frame
+
+from torch_npu._runtime.discovery import import_all
+
+Function = Callable[..., Any]
+
+
+class Patch(NamedTuple):
+    target: str
+    declaration: Function
+    install: Callable[[Any], None]  #: takes the target's module
+
+
+PATCHES: list[Patch] = []
+
+
+def patch(target: str) -> Callable[[Function], None]:
+    """Declare a function that makes the change itself. It gets the target's module."""
+    return lambda install: PATCHES.append(Patch(target, install, install))
+
+
+def wrap(target: str, when: Callable[[], object] = lambda: True) -> Callable[[Function], None]:
+    """Declare a function that is called in the target's place, with the original first."""
+
+    def install(wrapper: Function, module: Any) -> None:
+        owner, name, original = wrapt.resolve_path(module, target.partition(":")[2])
+
+        @functools.wraps(original)
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        # After a graph break Dynamo would compile these frames, as it does not torch's own.
+        actions = eval_frame._FrameAction.SKIP, eval_frame._FrameAction.DEFAULT
+        for code in (wrapper.__code__, patched.__code__):  # type: ignore[attr-defined]
+            eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(*actions))
+        if when():
+            setattr(owner, name, patched)
+
+    return lambda wrapper: PATCHES.append(
+        Patch(target, wrapper, functools.partial(install, wrapper))
+    )
+
+
+def apply() -> None:
+    import_all(__name__)
+    for entry in PATCHES:
+        wrapt.register_post_import_hook(entry.install, entry.target.partition(":")[0])
