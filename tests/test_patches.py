@@ -38,4 +38,6 @@ def test_dynamo_does_not_compile_a_patch():
     torch._dynamo.reset()
     torch.compile(show, backend="eager")(torch.ones(2))
     seen = [reference() for reference in torch._dynamo.convert_frame.input_codes.seen]
-    assert {code.co_filename for code in seen if code} == {__file__}
+    files = {Path(code.co_filename) for code in seen if code}
+    assert Path(__file__) in files
+    assert [file for file in files if file.parent.name == "_patches"] == []

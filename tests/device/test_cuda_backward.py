@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-from torch_npu._backing import Cuda
 from torch_npu._patches import PATCHES
 
 EXPLANATION = "through cuda tensors is impossible.*TORCH_NPU_BACKING=off"
@@ -22,7 +21,7 @@ def test_on_a_gpu():
 )
 def test_only_the_engines_assert_is_explained(monkeypatch, raised, seen):
     monkeypatch.setattr(torch.autograd, "_engine_run_backward", torch.autograd._engine_run_backward)
-    monkeypatch.setattr(Cuda, "count_gpus", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     (patch,) = [entry for entry in PATCHES if entry.target.endswith(":_engine_run_backward")]
     patch.install(torch.autograd)
     x = torch.ones((), requires_grad=True)

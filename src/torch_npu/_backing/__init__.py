@@ -6,10 +6,10 @@ import torch
 
 from torch_npu._backing.base import Backing
 from torch_npu._backing.cpu import Cpu, Off, has_matrix_units
-from torch_npu._backing.cuda import Cuda
+from torch_npu._backing.cuda import Cuda, count_gpus
 from torch_npu._runtime.settings import MAX_DEVICES, Settings, settings
 
-__all__ = ["GPU_RULE", "Backing", "Cuda", "Off", "backing", "backing_of", "has_matrix_units"]
+__all__ = ["GPU_RULE", "Backing", "Off", "backing", "backing_of", "count_gpus", "has_matrix_units"]
 
 GPU_RULE = (
     "torch_npu is off, because this machine has a GPU and PyTorch allows one accelerator in a "
@@ -36,7 +36,7 @@ def choose(wanted: Settings, gpus: int, other_accelerator: bool = False) -> Back
 
 @functools.cache
 def backing() -> Backing:
-    return choose(settings(), Cuda.count_gpus(), torch.xpu.is_available())
+    return choose(settings(), count_gpus(), torch.xpu.is_available())
 
 
 def backing_of(tensor: torch.Tensor) -> Backing:

@@ -7,6 +7,10 @@ from torch import Tensor
 from torch_npu._backing.base import Backing
 
 
+def count_gpus() -> int:
+    return torch.cuda.device_count()  # asks NVML, so unlike is_available() it leaves forks working
+
+
 class Cuda(Backing):
     type = "cuda"
     runtime = torch.cuda
@@ -14,11 +18,6 @@ class Cuda(Backing):
     tile_size = 2**26  # for few launches
     tunable = ("tiles",)
     profiler_activities = (torch.profiler.ProfilerActivity.CUDA,)
-
-    @staticmethod
-    def count_gpus() -> int:
-        # This asks NVML, so unlike is_available() it leaves the process free to fork.
-        return torch.cuda.device_count()
 
     def start(self) -> None:
         torch.cuda.init()

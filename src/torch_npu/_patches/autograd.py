@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch_npu._backing import Cuda, backing
+from torch_npu._backing import backing, count_gpus
 from torch_npu._patches import Function, patch, wrap
 
 
@@ -14,7 +14,7 @@ def _(autograd: Any) -> None:
         autograd.set_multithreading_enabled(False)
 
 
-@wrap("torch.autograd:_engine_run_backward", when=lambda: Cuda.count_gpus())
+@wrap("torch.autograd:_engine_run_backward", when=count_gpus)
 def _(original: Function, *args: Any, **kwargs: Any) -> Any:
     """On a machine with a GPU, explains why a backward pass through cuda tensors fails. Autograd
     looks for streams only on the one accelerator, and asserts that it found them."""
