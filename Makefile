@@ -4,7 +4,7 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmarks on-chip
+.PHONY: demo test lint generate benchmarks on-chip
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -19,6 +19,12 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The files that derive from the declarations. A test fails when one is out of date.
+generate: $(VENV)/.tools
+	$(BIN)/python tools/stubs.py
+	$(BIN)/python tools/operator_table.py > docs/operators.md
+	$(BIN)/python tools/chart.py
 
 benchmarks: $(VENV)/.tools
 	$(BIN)/python -m benchmarks

@@ -1,7 +1,8 @@
 """An `npu` device for PyTorch, and Ascend's operators, on a CPU or an NVIDIA GPU."""
 
+import sys as _sys
+import typing as _typing
 from importlib import import_module as _import_module
-from typing import Any as _Any
 
 import _torch_npu_entry
 from torch_npu import _C, _device, _ops, atb, distributed, jit, multiprocessing, npu, utils  # noqa: F401
@@ -17,7 +18,7 @@ __all__ += ["empty_with_format", "empty_with_swapped_memory"]
 __all__ += sorted(name for name in _operators if not name.startswith("_"))
 
 
-def __getattr__(name: str) -> _Any:
+def _on_first_use(name: str) -> _typing.Any:
     if name in _operators:  # making all of them would be a tenth of our import time
         return globals().setdefault(name, _ops.public_function(name))
     if name in ("contrib", "optim", "profiler"):  # most programs never use these
@@ -29,6 +30,15 @@ def __getattr__(name: str) -> _Any:
 def __dir__() -> list[str]:
     return sorted({*globals(), *_operators})
 
+
+if _typing.TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any name
+    from torch_npu._signatures import *  # noqa: F403
+else:
+    __getattr__ = _on_first_use
+
+# Pickles of release 0.1 look for some of our names in modules that have gone.
+for _gone in ("_formats", "_ops.optimizer.bert_apply_adam"):
+    _sys.modules[f"{__name__}.{_gone}"] = _sys.modules[__name__]
 
 if _torch_npu_entry.starts_device:
     _device.start()

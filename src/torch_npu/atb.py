@@ -1,5 +1,7 @@
 """The operators that upstream publishes as `torch_npu.atb.<name>`."""
 
+from typing import TYPE_CHECKING, Any
+
 from torch_npu._ops import public_function
 
 _NAMES = [
@@ -13,5 +15,20 @@ _NAMES = [
     "npu_ring_mla",
     "npu_self_attention_prefix_encoder",
 ]
+__all__ = [name for name in _NAMES if not name.startswith("_")]
 
-globals().update({name: public_function(name) for name in _NAMES})
+
+def _on_first_use(name: str) -> Any:
+    if name not in _NAMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals().setdefault(name, public_function(name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_NAMES})
+
+
+if TYPE_CHECKING:
+    from torch_npu._atb_signatures import *  # noqa: F403
+else:
+    __getattr__ = _on_first_use
