@@ -53,6 +53,12 @@ def test_help_and_inspect_show_the_arguments():
         assert str(signature) in pydoc.render_doc(function, renderer=pydoc.plaintext), name
 
 
+def test_a_description_follows_the_signatures():
+    for name in NAMES:
+        lines = getattr(torch_npu, name).__doc__.splitlines()
+        assert any(line and not line.startswith(f"{name}(") for line in lines), name
+
+
 def test_a_signature_is_the_schema_in_python():
     signature = inspect.signature(torch_npu.npu_swiglu)
     assert str(signature) == "(self: torch.Tensor, dim: int = -1) -> torch.Tensor"

@@ -72,6 +72,10 @@ def test_flags():
         assert set(flags) <= set(surface.flags()[command])
 
 
+def test_flags_of_the_pytest_plugin(pytestconfig):
+    assert {"npu_soc", "npu_check"} <= vars(pytestconfig.option).keys()
+
+
 def test_the_source_still_names_each_variable():
     """What each one does is tested with its subject."""
     source = "".join(p.read_text() for p in Path(torch_npu.__file__).parents[1].rglob("*.py"))
