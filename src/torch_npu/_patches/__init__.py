@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import wrapt
-from torch._C._dynamo import eval_frame
 
 from torch_npu._runtime.discovery import import_all
+from torch_npu._runtime.untraced import keep_untraced
 
 Function = Callable[..., Any]
 
@@ -40,10 +40,8 @@ def wrap(target: str, when: Callable[[], object] = lambda: True) -> Callable[[Fu
         def patched(*args: Any, **kwargs: Any) -> Any:
             return wrapper(original, *args, **kwargs)
 
-        # After a graph break Dynamo would compile these frames, as it does not torch's own.
-        actions = eval_frame._FrameAction.SKIP, eval_frame._FrameAction.DEFAULT
-        for code in (wrapper.__code__, patched.__code__):  # type: ignore[attr-defined]
-            eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(*actions))
+        for function in (wrapper, patched):
+            keep_untraced(function, with_callees=False)
         if when():
             setattr(owner, name, patched)
 

@@ -1,16 +1,16 @@
 """The calls that c10d makes on a group: each checks its arguments and submits an algorithm."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._dynamo import eval_frame
 
 from torch_npu._runtime.native import core, hccl
+from torch_npu._runtime.untraced import keep_untraced
 from torch_npu.distributed import _algorithms as algorithms
 from torch_npu.distributed._checks import (
     check_rank,
@@ -24,15 +24,6 @@ from torch_npu.distributed._engine import Algorithm, Engine, Message
 from torch_npu.distributed._lanes import Together, Transfer
 
 Tensors = list[Tensor]
-_Method = TypeVar("_Method", bound=Callable[..., Any])
-
-
-def _untraced(method: _Method) -> _Method:
-    """Keep torch.compile out, which would otherwise trace a call that it broke its graph for."""
-    # Not torch.compiler.disable: that imports Dynamo, which takes seconds.
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(method.__code__, eval_frame._FrameExecStrategy(skip, skip))
-    return method
 
 
 class _Batch:
@@ -69,7 +60,6 @@ class Calls:
     def sequence_number(self) -> int:
         return self._collectives
 
-    @_untraced
     def barrier(self, options: Any) -> dist.Work:
         self._collectives += 1
         has_timeout = options.timeout > timedelta(0)
@@ -78,7 +68,6 @@ class Calls:
             transfer.wait(options.timeout)
         return self._work(transfer, [], [])
 
-    @_untraced
     def broadcast(self, tensor: Tensor, options: Any) -> dist.Work:
         check_tensors("broadcast", [tensor])
         engine, root = self.engine, check_rank("broadcast", options.rootRank, self.size)
@@ -88,7 +77,6 @@ class Calls:
 
         return self._submit(run, [tensor], [], options)
 
-    @_untraced
     def reduce(self, tensor: Tensor, options: Any) -> dist.Work:
         check_tensors("reduce", [tensor])
         reduction = check_reduction("reduce", tensor, options.reduceOp)
@@ -99,7 +87,6 @@ class Calls:
 
         return self._submit(run, [tensor], [], options)
 
-    @_untraced
     def all_reduce(self, tensor: Tensor, options: Any) -> dist.Work:
         check_tensors("all_reduce", [tensor])
         reduction, engine = check_reduction("all_reduce", tensor, options.reduceOp), self.engine
@@ -109,7 +96,6 @@ class Calls:
 
         return self._submit(run, [tensor], [], options)
 
-    @_untraced
     def all_reduce_each(self, tensors: Tensors, options: Any) -> dist.Work:
         check_tensors("all_reduce", [], any_order=tensors)
         reduction, engine = check_reduction("all_reduce", tensors[0], options.reduceOp), self.engine
@@ -120,7 +106,6 @@ class Calls:
 
         return self._submit(run, tensors, [], options)
 
-    @_untraced
     def all_gather(self, parts: Tensors, part: Tensor, options: Any) -> dist.Work:
         check_tensors("all_gather", [part], any_order=parts)
         sizes, engine = sizes_of_list("all_gather", parts, self.size), self.engine
@@ -132,7 +117,6 @@ class Calls:
 
         return self._submit(run, parts, [part], options)
 
-    @_untraced
     def all_gather_each(
         self, wholes: Tensors, parts: Tensors, options: Any, rows: Sequence[int] | None = None
     ) -> dist.Work:
@@ -144,7 +128,6 @@ class Calls:
 
         return self._submit(run, wholes, parts, options)
 
-    @_untraced
     def reduce_scatter(self, part: Tensor, parts: Tensors, options: Any) -> dist.Work:
         check_tensors("reduce_scatter", [part], any_order=parts)
         reduction, engine = check_reduction("reduce_scatter", part, options.reduceOp), self.engine
@@ -162,7 +145,6 @@ class Calls:
 
         return self._submit(run, [part], parts, options)
 
-    @_untraced
     def reduce_scatter_each(
         self, parts: Tensors, wholes: Tensors, options: Any, rows: Sequence[int] | None = None
     ) -> dist.Work:
@@ -175,28 +157,24 @@ class Calls:
 
         return self._submit(run, parts, wholes, options)
 
-    @_untraced
     def gather(self, parts: Tensors, part: Tensor, options: Any) -> dist.Work:
         check_tensors("gather", [part], any_order=parts)
         own_sizes, sizes = self._plan_root("gather", part, parts, options.rootRank)
         call = f"gather(dst={options.rootRank})"
         return self._exchange(call, parts, [part], sizes, own_sizes, options)
 
-    @_untraced
     def scatter(self, part: Tensor, parts: Tensors, options: Any) -> dist.Work:
         check_tensors("scatter", [part], any_order=parts)
         own_sizes, sizes = self._plan_root("scatter", part, parts, options.rootRank)
         call = f"scatter(src={options.rootRank})"
         return self._exchange(call, [part], parts, own_sizes, sizes, options)
 
-    @_untraced
     def all_to_all(self, outputs: Tensors, inputs: Tensors, options: Any) -> dist.Work:
         check_tensors("all_to_all", outputs + inputs)
         output_sizes = sizes_of_list("all_to_all", outputs, self.size)
         input_sizes = sizes_of_list("all_to_all", inputs, self.size)
         return self._exchange("all_to_all", outputs, inputs, output_sizes, input_sizes, options)
 
-    @_untraced
     def all_to_all_single(
         self, output: Tensor, source: Tensor, output_rows: list[int], rows: list[int], options: Any
     ) -> dist.Work:
@@ -205,19 +183,15 @@ class Calls:
         sizes = sizes_of_rows("all_to_all_single", source, rows, self.size)
         return self._exchange("all_to_all", [output], [source], output_sizes, sizes, options)
 
-    @_untraced
     def send(self, tensor: Tensor, peer: int) -> dist.Work | None:
         return self._post("send", tensor, peer)
 
-    @_untraced
     def recv(self, tensor: Tensor, peer: int) -> dist.Work | None:
         return self._post("recv", tensor, peer)
 
-    @_untraced
     def start_coalescing(self) -> None:
         self._batch = _Batch()
 
-    @_untraced
     def end_coalescing(self) -> dist.Work:
         batch, self._batch = self._batch or _Batch(), None
         if batch.messages:
@@ -296,6 +270,11 @@ class Calls:
 
     def _stream_devices(self, tensors: Tensors) -> list[torch.device]:
         return [tensors[0].device] if tensors and self.engine.orders_streams else []
+
+
+for _name, _method in vars(Calls).items():
+    if callable(_method) and not _name.startswith("_"):
+        keep_untraced(_method, with_callees=True)
 
 
 def _twins(tensors: Tensors) -> Tensors:

@@ -145,6 +145,6 @@ def _submit(
 ) -> Transfer:
     # The lane's thread does not follow the caller's stream, so the data must be there already.
     if not backing().is_synchronous:
-        for device in {tensor.device for tensor in outputs + inputs if not tensor.is_cpu}:
+        for device in {tensor.device for tensor in outputs + inputs}:
             backing().runtime.current_stream(device).synchronize()
     return lane.submit(staged(algorithm, outputs, inputs, on_host=True), blocking)
