@@ -24,11 +24,13 @@ other projects, **{present} are here**. The others that are here are mostly thei
   *Internal* marks those that upstream does not offer to users.
 - **Unsupported options** raise `NotImplementedError`. "Some values" means that the operator, or a
   close relative, implements an argument in part.
+- **Arguments without effect** are listed at the end, each with the reason.
 - **Tuned** names the backings with a kernel of their own. Otherwise plain PyTorch runs.
 - **Evidence** is the best source for the behaviour: an upstream test, the manual, or inference from
   upstream's source. Nothing has been compared with a chip.
 """
 COLUMNS = "| Operator | Status | Unsupported options | Tuned | Evidence |\n|---|---|---|---|---|"
+HINT = "steers only a chip's scheduling or precision mode"
 
 
 def tuned_on(op: Operator, source: str) -> list[str]:
@@ -57,6 +59,21 @@ def row(name: str, overloads: list[Operator], for_users: bool = True) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def arguments_without_effect() -> list[str]:
+    operators = defaultdict(set)
+    for op in OPERATORS.values():
+        for argument, reason in (dict.fromkeys(op.hints, HINT) | dict(op.ignored)).items():
+            operators[argument, reason].add(f"`{op.base_name}`")
+    return [
+        "\n## Arguments without effect\n",
+        "| Argument | Reason | Operators |\n|---|---|---|",
+        *(
+            f"| `{argument}` | {reason} | {', '.join(sorted(names))} |"
+            for (argument, reason), names in sorted(operators.items())
+        ),
+    ]
+
+
 def page() -> str:
     with Path(__file__).with_name("upstream_operators.tsv").open(newline="") as file:
         upstream = sorted(csv.DictReader(file, delimiter="\t"), key=lambda entry: entry["family"])
@@ -77,7 +94,8 @@ def page() -> str:
             lines.append(row(name, ours.pop(name, []), entry["for_users"] == "yes"))
         lines.append("")
     lines += ["## ATB's serving operators, and this project's own helpers\n", COLUMNS]
-    return "\n".join([*lines, *(row(name, ours[name]) for name in sorted(ours))])
+    lines += [row(name, ours[name]) for name in sorted(ours)]
+    return "\n".join([*lines, *arguments_without_effect()])
 
 
 if __name__ == "__main__":

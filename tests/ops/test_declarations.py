@@ -47,10 +47,19 @@ def assert_same(actual, expected, dtype):
 def test_declaration_is_complete(op):
     assert getattr(torch_npu, op.base_name).__doc__
     assert op.sample_source or ".collective." in op.reference.__module__  # those need ranks
-    for function in (op.reference, op.fake_kernel, *op.checks, *op.peers):
+    by_name = () if op.call else (op.reference, op.fake_kernel)
+    for function in (*by_name, *op.checks, *op.peers):
         if function:
             assert set(parameters_of(function)) <= set(op.argument_names)
-    assert {*op.hints, *op.any_device} <= set(op.argument_names)
+    assert set(op.any_device) <= set(op.argument_names)
+
+
+@each([op for op in ALL if op.hints or op.ignored])
+def test_hints_and_ignored_arguments_exist_and_are_not_read(op):
+    unread = [*op.hints, *op.ignored]
+    assert len(set(unread)) == len(unread)
+    assert set(unread) <= set(op.argument_names) - set(op.implemented)
+    assert all(op.ignored.values())
 
 
 @each([op for op in SAMPLED if not op.random])

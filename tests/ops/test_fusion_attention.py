@@ -16,6 +16,8 @@ from tests.ops.attention_support import (
     triangle,
 )
 from tests.support import move, tensors_in
+from torch_npu._backing import backing
+from torch_npu._backing.cpu import Cpu
 from torch_npu._limits import ChipLimitError
 from torch_npu._ops import OPERATORS
 from torch_npu._ops.attention import _core
@@ -32,7 +34,7 @@ FROM_BNSD = {
 def route(request, monkeypatch):
     if request.param == "in small tiles":
         monkeypatch.setattr(_core, "_tuned", lambda *_: None)
-        monkeypatch.setattr(_core, "TILE_SIZE", {"cpu": 1, "cuda": 1})
+        monkeypatch.setattr(type(backing()), "tile_size", 1)
         monkeypatch.setattr(_core, "LEAST_ROWS", 2)
 
 
@@ -241,7 +243,7 @@ def test_no_intermediate_grows_with_the_square_of_the_length(monkeypatch):
             self.size = max([self.size, *(t.numel() for t in tensors_in(results))])
             return results
 
-    monkeypatch.setattr(_core, "TILE_SIZE", {"cpu": 1})
+    monkeypatch.setattr(Cpu, "tile_size", 1)
     x = torch.randn(1, 1, 256, 2)
     with Largest() as largest:
         output, maximum, total, *_ = OPERATORS["npu_fusion_attention"](x, x, x, 1, "BNSD")

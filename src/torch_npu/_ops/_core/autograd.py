@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from torch_npu._chip.scope import unjudged
-from torch_npu._ops._core.declaration import Arguments, Operator, call_by_name, parameters_of
+from torch_npu._ops._core.declaration import Arguments, Operator, parameters_of
 
 
 def autograd_kernel(op: Operator) -> Callable[..., Any]:
@@ -112,7 +112,7 @@ def _function_for(op: Operator) -> type[torch.autograd.Function]:
             return None, *_differentiate_reference(call, saved[:count], wanted, grads)
 
         kept = [n if t is None else t for t, n in zip(saved[count:], ctx.kept_numbers, strict=True)]
-        gradients = call_by_name(
+        gradients = op.apply(
             op.gradient_formula,
             {
                 **call.arguments_with(saved[:count]),
@@ -146,7 +146,7 @@ def _differentiate_reference(
             tensor.view_as(tensor) if second_order else tensor.detach().requires_grad_(want)
             for tensor, want in zip(tensors, wanted, strict=True)
         ]
-        results = call.as_tuple(call_by_name(call.op.reference, call.arguments_with(inputs)))
+        results = call.as_tuple(call.op.apply(call.op.reference, call.arguments_with(inputs)))
     pairs = [
         (result, grad)
         for index in call.op.differentiable

@@ -1,4 +1,7 @@
-"""Argument checks. The machinery puts the operator's name in front of their messages."""
+"""Argument checks. The machinery puts the operator's name in front of their messages.
+
+An optional tensor that was not given passes the checks of dtype, rank and exact shape.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
@@ -6,6 +9,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
+
+from torch_npu._backing import backing_of
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 INDICES = (torch.int32, torch.int64)
@@ -35,15 +40,14 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         fail(f"{name} must be one of {', '.join(map(repr, choices))}, but got {value!r}")
 
 
-def check_dtype(name: str, tensor: Tensor, dtypes: Collection[torch.dtype]) -> None:
-    if tensor.dtype not in dtypes:
+def check_dtype(name: str, tensor: Tensor | None, dtypes: Collection[torch.dtype]) -> None:
+    if tensor is not None and tensor.dtype not in dtypes:
         fail(f"{name} must be {' or '.join(map(str, dtypes))}, but got {tensor.dtype}")
 
 
 def check_float(**tensors: Tensor | None) -> None:
     for name, tensor in tensors.items():
-        if tensor is not None:
-            check_dtype(name, tensor, FLOATS)
+        check_dtype(name, tensor, FLOATS)
 
 
 def check_same_dtype(**tensors: Tensor | None) -> None:
@@ -53,15 +57,20 @@ def check_same_dtype(**tensors: Tensor | None) -> None:
             fail(f"{name} must have {first_name}'s dtype {first.dtype}, but got {tensor.dtype}")
 
 
-def check_rank(name: str, tensor: Tensor, least: int, most: int | None = None) -> None:
+def check_together(**arguments: Any) -> None:
+    if len({value is None for value in arguments.values()}) > 1:
+        fail(f"{' and '.join(arguments)} must be given together")
+
+
+def check_rank(name: str, tensor: Tensor | None, least: int, most: int | None = None) -> None:
     most = least if most is None else most
-    if not least <= tensor.dim() <= most:
+    if tensor is not None and not least <= tensor.dim() <= most:
         wanted = least if least == most else f"{least} to {most}"
         fail(f"{name} must have {wanted} dimensions, but got shape {list(tensor.shape)}")
 
 
-def check_shape(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
-    if tensor.shape != tuple(shape):
+def check_shape(name: str, tensor: Tensor | None, shape: Sequence[int]) -> None:
+    if tensor is not None and tensor.shape != tuple(shape):
         fail(f"{name} must have shape {list(shape)}, but got {list(tensor.shape)}")
 
 
@@ -79,11 +88,15 @@ def check_dim(name: str, dim: int, tensor: Tensor) -> None:
         )
 
 
+def _has_values(tensor: Tensor) -> bool:
+    return not (tensor.is_meta or is_fake(tensor))
+
+
 def check_values(holds: Tensor, message: str) -> None:
-    """Require every element of `holds`. On a GPU this is a device assert, so nothing waits."""
-    if holds.is_meta or is_fake(holds):
+    """Require every element of `holds`. Where reading it would wait, this is a device assert."""
+    if not _has_values(holds):
         return
-    if holds.is_cuda:
+    if not backing_of(holds).is_synchronous:
         torch._assert_async(holds.all(), message)
     elif not holds.all():
         fail(message)
@@ -92,7 +105,8 @@ def check_values(holds: Tensor, message: str) -> None:
 def check_in_range(name: str, indices: Tensor, low: int, high: int) -> None:
     """Require low <= indices < high, before they are used to read or write."""
     message = f"{name} must hold values in [{low}, {high})"
-    if type(indices) is not Tensor or not indices.is_cpu or is_fake(indices):
+    is_plain = type(indices) is Tensor and _has_values(indices)
+    if not is_plain or not backing_of(indices).is_synchronous:
         check_values((indices >= low) & (indices < high), message)
     elif indices.numel():  # one operator in place of five, which shows in a short call
         least, most = indices.aminmax()

@@ -2,21 +2,25 @@
 
 Every function in a declaration takes the schema's arguments by name, and only those that it needs.
 An argument that the reference does not name is not implemented, and raises when it is used.
+A function with a `**` parameter also gets all the other arguments that are implemented.
 """
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 import torch
 
 from torch_npu._chip.scope import unjudged
 from torch_npu._chip.verdicts import judge
+from torch_npu._ops._core.calls import Call
 from torch_npu._ops._core.checks import ArgumentError
 from torch_npu._ops._core.samples import Make, Sample
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Options = ParamSpec("Options")
 Arguments = dict[str, Any]
 SampleSource = Callable[[Make], Iterable[Sample]]
 Evidence = Literal["upstream test", "manual", "inference"]
@@ -27,42 +31,58 @@ OPERATORS: dict[str, "Operator"] = {}
 
 @functools.cache
 def parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:
-    return tuple(inspect.signature(function).parameters)
+    parameters = inspect.signature(function).parameters.values()
+    return tuple(p.name for p in parameters if p.kind is not p.VAR_KEYWORD)
+
+
+@functools.cache
+def _names_for(op: "Operator", function: Callable[..., Any]) -> tuple[str, ...]:
+    named = parameters_of(function)
+    takes_the_rest = len(named) < len(inspect.signature(function).parameters)
+    return (*named, *op.implemented) if takes_the_rest else named
 
 
 def call_by_name(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     return function(**{name: arguments[name] for name in parameters_of(function)})
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Operator:
-    """An operator of the `npu` library. `operator` makes one, and documents the options."""
+    """An operator of the `npu` library. `@operator(schema, ...)` makes one from its reference."""
 
-    def __init__(
-        self,
-        schema: str,
-        reference: Callable[..., Any],
-        *,
-        evidence: Evidence,
-        differentiable: Sequence[int],
-        hints: Sequence[str],
-        ignored: Mapping[str, str],
-        any_device: Sequence[str],
-        on_npu: bool,
-        random: bool,
-    ) -> None:
-        self.schema_text = schema
-        self.name = schema.partition("(")[0]
+    #: Plain PyTorch. Its docstring is the operator's manual.
+    reference: Callable[..., Any]
+    #: Upstream's schema, to the letter.
+    schema_text: str
+    _: dataclasses.KW_ONLY
+    #: The strongest source for the behaviour.
+    evidence: Evidence
+    #: The indices of the results that carry a gradient.
+    differentiable: Sequence[int] = ()
+    #: Arguments that steer only a chip's scheduling or precision mode, so that any value is right.
+    hints: Sequence[str] = ()
+    #: Other arguments that cannot change the results, each with the reason.
+    ignored: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    #: Tensor arguments that callers may leave on the CPU.
+    any_device: Sequence[str] = ()
+    #: The reference needs the npu tensors themselves, not their backing twins.
+    on_npu: bool = False
+    #: Tracers see what this `on_npu` operator calls, in place of it. That is for a schema that does
+    #: not say what it writes to, so that torch.compile would drop the write.
+    transparent: bool = False
+    #: The results depend on the npu's generator.
+    random: bool = False
+    #: The reference's `**` parameter implements the arguments that this function names.
+    arguments_of: Callable[..., Any] | None = None
+    #: The reference and the fake kernel take one of these, in place of the arguments.
+    call: type[Call] | None = None
+    #: See `fake`.
+    fake_kernel: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        self.name = self.schema_text.partition("(")[0]
         self.base_name = self.name.partition(".")[0]
-        self.reference = reference
-        self.evidence = evidence
-        self.differentiable = tuple(differentiable)
-        self.hints = tuple(hints)
-        self.ignored = dict(ignored)
-        self.any_device = tuple(any_device)
-        self.on_npu = on_npu
-        self.random = random
         self.checks: list[Callable[..., None]] = []
-        self.fake_kernel: Callable[..., Any] | None = None
         self.gradient_formula: Callable[..., Arguments] | None = None
         self.public_wrapper: Callable[..., Any] | None = None
         self.sample_source: SampleSource | None = None
@@ -136,8 +156,18 @@ class Operator:
         return {a.name: a.default_value for a in self.schema.arguments if a.has_default_value()}
 
     @functools.cached_property
+    def implemented(self) -> tuple[str, ...]:
+        """The arguments that the reference reads."""
+        if self.call:
+            read = self.call.implements(self.argument_names)
+        else:
+            functions = self.reference, self.arguments_of or self.reference
+            read = {name for function in functions for name in parameters_of(function)}
+        return tuple(name for name in self.argument_names if name in read)
+
+    @functools.cached_property
     def unimplemented(self) -> tuple[str, ...]:
-        known = {*parameters_of(self.reference), *self.hints, *self.ignored}
+        known = {*self.implemented, *self.hints, *self.ignored}
         return tuple(name for name in self.argument_names if name not in known)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
@@ -148,6 +178,12 @@ class Operator:
     def is_default(self, name: str, value: Any) -> bool:
         default = self.defaults.get(name)
         return value is None or (not isinstance(value, torch.Tensor) and value == default)
+
+    def apply(self, function: Callable[..., Any], arguments: Arguments) -> Any:
+        """Call a part of this declaration with the arguments that it asks for."""
+        if self.call and function in (self.reference, self.fake_kernel):
+            return function(self.call.of({name: arguments[name] for name in self.implemented}))
+        return function(**{name: arguments[name] for name in _names_for(self, function)})
 
     def run(
         self,
@@ -161,14 +197,26 @@ class Operator:
         try:
             with unjudged:
                 for check in self.checks:
-                    call_by_name(check, arguments)
-                return call_by_name(choose(arguments) if choose else self.reference, arguments)
+                    self.apply(check, arguments)
+                return self.apply(choose(arguments) if choose else self.reference, arguments)
         except ArgumentError as error:
             raise error.public_type(f"{self.base_name}: {error}") from None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The checked reference, on tensors of any device: for tests and for other references."""
         return self.run(self.bind(args, kwargs))
+
+    def own(self, arguments: Arguments) -> Arguments:
+        return {name: arguments[name] for name in self.argument_names if name in arguments}
+
+    def delegate(self, arguments: Arguments) -> Any:
+        """Call this from another operator, with those of `arguments` that it has.
+
+        On npu tensors that is one step for tracers, which runs a kernel. Elsewhere it is the
+        checked reference.
+        """
+        on_npu = arguments[self.argument_names[0]].device.type == "npu"
+        return (self.overload if on_npu else self)(**self.own(arguments))
 
     def judged(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same for a user's call that does not pass the core, which shows it to the rules."""
@@ -177,44 +225,20 @@ class Operator:
         return self.run(arguments)
 
 
-def operator(
-    schema: str,
-    *,
-    evidence: Evidence,
-    differentiable: Sequence[int] = (),
-    hints: Sequence[str] = (),
-    ignored: Mapping[str, str] | None = None,
-    any_device: Sequence[str] = (),
-    on_npu: bool = False,
-    random: bool = False,
-) -> Callable[[Callable[..., Any]], Operator]:
-    """Declare an operator. The decorated function is its plain-PyTorch reference and its manual.
+def _as_decorator(
+    make: Callable[Concatenate[Callable[..., Any], Options], Operator],
+) -> Callable[Options, Callable[[Callable[..., Any]], Operator]]:
+    def with_options(*args: Options.args, **kwargs: Options.kwargs) -> Callable[..., Operator]:
+        def declare(reference: Callable[..., Any]) -> Operator:
+            declared = make(reference, *args, **kwargs)
+            assert declared.name not in OPERATORS, f"{declared.name} is declared twice"
+            OPERATORS[declared.name] = declared
+            return declared
 
-    Args:
-        schema: upstream's schema, to the letter.
-        evidence: the strongest source for the behaviour.
-        differentiable: the indices of the results that carry a gradient.
-        hints: arguments that steer only a chip's scheduling, so that any value is right.
-        ignored: other arguments that cannot change the results, each with the reason.
-        any_device: tensor arguments that callers may leave on the CPU.
-        on_npu: the reference needs the npu tensors themselves, not their backing twins.
-        random: the results depend on the npu's generator.
-    """
+        return declare
 
-    def declare(reference: Callable[..., Any]) -> Operator:
-        declared = Operator(
-            schema,
-            reference,
-            evidence=evidence,
-            differentiable=differentiable,
-            hints=hints,
-            ignored=ignored or {},
-            any_device=any_device,
-            on_npu=on_npu,
-            random=random,
-        )
-        assert declared.name not in OPERATORS, f"{declared.name} is declared twice"
-        OPERATORS[declared.name] = declared
-        return declared
+    return with_options
 
-    return declare
+
+#: Declares the decorated function as an operator's reference. The options are `Operator`'s fields.
+operator = _as_decorator(Operator)

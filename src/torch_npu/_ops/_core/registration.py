@@ -44,7 +44,9 @@ def connect(backing: str) -> None:
             # The core passes a forwarded call on to AutogradOther only if it needs a gradient.
             key = "AutogradPrivateUse1" if op.on_npu else "AutogradOther"
             _library.impl(op.name, autograd_kernel(op), key)
-        if "!" in op.schema_text.rpartition("->")[2]:
+        if op.transparent:
+            _library.impl(op.name, op.judged, "AutogradPrivateUse1")
+        if op.transparent or "!" in op.schema_text.rpartition("->")[2]:
             # PyTorch cannot functionalize an operator that returns what it writes to.
             _library.impl(op.name, op.judged, "Functionalize")
         _library.impl(op.name, _backing_kernel(op, backing), backing.upper())
@@ -54,7 +56,7 @@ def connect(backing: str) -> None:
 def _tuned_kernel(op: Operator, backing: str) -> tuple[_kernels.Kernel, set[str]] | None:
     """The kernel, and the arguments that only the reference implements."""
     kernel = _kernels.find_kernel(op.name, backing)
-    return kernel and (kernel, set(parameters_of(op.reference)) - set(parameters_of(kernel.run)))
+    return kernel and (kernel, set(op.implemented) - set(parameters_of(kernel.run)))
 
 
 def _backing_kernel(op: Operator, backing: str) -> Callable[..., Any]:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import INDICES, check_dtype, check_in_range, fail
+from torch_npu._ops._core.checks import INDICES, check_dtype, check_in_range
 
 
 def as_bits(tensor: Tensor) -> Tensor:
@@ -33,15 +33,3 @@ def write_slots(cache: Tensor, slots: Tensor, values: Tensor) -> None:
     slots = slots[sources].clamp(min=0)
     values = torch.where(is_real.any(), values[sources], cache[0, 0])
     cache[slots // cache.shape[1], slots % cache.shape[1]] = values
-
-
-def fractal_view(name: str, cache: Tensor) -> Tensor:
-    """[blocks, block size, strips, strip] over a cache that only has the shape of a plain one.
-
-    In the NZ modes, a block's memory holds the first strip of all its tokens, then the second.
-    """
-    (blocks, block_size), width = cache.shape[:2], cache.shape[2:].numel()
-    strip = 32 if cache.element_size() == 1 else 16
-    if width % strip or not cache[:1].is_contiguous():
-        fail(f"in an NZ mode, {name} must be contiguous, with a multiple of {strip} values a token")
-    return cache.view(blocks, width // strip, block_size, strip).transpose(1, 2)

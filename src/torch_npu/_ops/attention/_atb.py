@@ -14,6 +14,7 @@ from torch import Tensor
 
 from torch_npu._chip import chosen_chip
 from torch_npu._kernels.attention import Attended, Attention, Span
+from torch_npu._ops._core.calls import Call
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
@@ -22,8 +23,9 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import Operator
-from torch_npu._ops.attention._calls import Call
+from torch_npu._ops._core.declaration import Operator, operator
+from torch_npu._ops._lib.nz import by_row, is_nz
+from torch_npu._ops._lib.paging import blocks_in_use, compacted, one_block_each
 from torch_npu._ops.attention._core import attend
 from torch_npu._ops.attention._layouts import (
     as_list,
@@ -33,10 +35,6 @@ from torch_npu._ops.attention._layouts import (
     rope_channels,
     split_heads,
 )
-from torch_npu._ops.attention._paging import blocks_in_use, compacted, one_block_each
-
-#: NZ stores 32 bytes of each token together: 16 halves, or 32 int8 values.
-NZ_WIDTHS = (16, 32)
 
 
 class Mask(enum.Enum):
@@ -49,16 +47,6 @@ class Mask(enum.Enum):
     CAUSAL = enum.auto()  #: a small triangle, whose values are not read
     ALIBI = enum.auto()  #: causal, with slopes * distance added
     ALIBI_SQRT = enum.auto()  #: causal, with slopes * sqrt(distance) added
-
-
-def is_nz(cache: Tensor, heads: int, size: int) -> bool:
-    """Whether this is [blocks, heads * size / 16, block size, 16], for such tokens."""
-    return (
-        cache.dim() == 4
-        and cache.shape[2:] != (heads, size)
-        and cache.shape[3] in NZ_WIDTHS
-        and cache.shape[1] * cache.shape[3] == heads * size
-    )
 
 
 @dataclasses.dataclass
@@ -117,7 +105,7 @@ class AtbCall(Call):
             keys = {name: _tokens(name, tensor, self.key_heads) for name, tensor in given.items()}
         elif is_nz(self.key, self.key_heads, self.q.shape[-1]):
             lengths = [span.key_length for span in spans]
-            used = blocks_in_use(table, lengths, self.key.transpose(1, 2))
+            used = blocks_in_use(table, lengths, by_row(self.key))
             keys = {name: self._from_nz(name, cache, used) for name, cache in given.items()}
             table = one_block_each(used)
         else:
@@ -168,7 +156,7 @@ class AtbCall(Call):
             fail(
                 f"{name} must be in NZ like key {list(self.key.shape)}, but got {list(cache.shape)}"
             )
-        return split_heads(name, compacted(cache.transpose(1, 2), used).flatten(2), self.key_heads)
+        return split_heads(name, compacted(by_row(cache), used).flatten(2), self.key_heads)
 
     def _spans(self) -> list[Span]:
         key_lengths = as_list(self.seq_len if self.context_lens is None else self.context_lens)
@@ -194,7 +182,7 @@ class AtbCall(Call):
         check_rank("mask", self.mask, 2, 4)
         mask = self.mask
         if mask.dim() == 4 and mask.shape[-1] == 16 and chosen_chip().takes_nz_masks:
-            mask = mask.transpose(1, 2).flatten(2).unsqueeze(1)
+            mask = by_row(mask).flatten(2).unsqueeze(1)
         if kind is Mask.HIDES:
             mask = mask.unsqueeze(1) if mask.dim() == 3 else mask[(None,) * (4 - mask.dim())]
             return problem._replace(mask=mask[..., :rows, :columns] != 0)
@@ -213,9 +201,9 @@ class AtbCall(Call):
 
 
 def atb_operator(schema: str, **options: Any) -> Callable[[Callable[[Any], Any]], Operator]:
-    """Declare an operator that, unless it has a `fake`, returns nothing or its `out`."""
-    options.setdefault("fake", lambda call: None if schema.endswith("()") else call.out)
-    return AtbCall.operator(schema, evidence="upstream test", **options)
+    """Declare an operator that, unless it has a fake kernel, returns nothing or its `out`."""
+    options.setdefault("fake_kernel", lambda call: None if schema.endswith("()") else call.out)
+    return operator(schema, call=AtbCall, evidence="upstream test", **options)
 
 
 def mask_for(mask_type: int | str | None, choices: Mapping[Any, Mask]) -> Mask:

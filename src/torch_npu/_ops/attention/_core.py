@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from torch_npu import _kernels
+from torch_npu._backing import backing_of
 from torch_npu._kernels.attention import (
     BACKWARD,
     FAR,
@@ -24,13 +25,12 @@ from torch_npu._kernels.attention import (
 )
 from torch_npu._ops._core.checks import fail
 from torch_npu._ops._lib.numerics import widen
-from torch_npu._ops.attention._paging import blocks_in_use, gather_pages
+from torch_npu._ops._lib.paging import blocks_in_use, places_of
 from torch_npu._runtime.native import core
 
-#: Scores in one tile. A CPU wants them in its cache, and a GPU wants few launches.
-TILE_SIZE = {"cpu": 2**20, "cuda": 2**26}
 #: A tile's matrix products have at least this many rows, however long the keys are.
 LEAST_ROWS = 16
+WORKSPACE = {"workspace": "a chip's scratch memory, of which none is needed here"}
 
 
 def attend(problem: Attention) -> Attended:
@@ -80,7 +80,7 @@ def _tuned(name: str, problem: Attention) -> Callable[..., Any] | None:
     # Outside the scope, the caller is autograd or a test, and wants the reference.
     if not core().in_backing_scope():
         return None
-    kernel = _kernels.find_kernel(name, problem.query.device.type)
+    kernel = _kernels.find_kernel(name, backing_of(problem.query).type)
     if kernel is None or not kernel.applies(problem):
         return None
     _kernels.runs[name] += 1
@@ -204,7 +204,7 @@ def _per_token(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tens
 
 def _groups(problem: Attention) -> Iterator["_Group"]:
     heads = problem.query.shape[2]
-    budget = TILE_SIZE.get(problem.query.device.type, TILE_SIZE["cpu"])
+    budget = backing_of(problem.query).tile_size
     areas = (heads * span.query_length * span.key_length for span in problem.spans)
     draws = list(itertools.accumulate(areas, initial=0))
 
@@ -254,7 +254,9 @@ class _Group:
         if self.problem.block_table is None:
             tokens = tensor[self.span.batch, self.key_tokens]
         else:
-            tokens = gather_pages(tensor, self.problem.block_table, self.index, self.key_tokens)
+            tokens = tensor[
+                places_of(tensor, self.problem.block_table, self.index, self.key_tokens)
+            ]
         return widen(tokens).transpose(1, 2).contiguous()
 
     def tiles(self) -> Iterator["_Tile"]:

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch_npu._ops._core.checks import fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops.dropout.dropout import npu_dropout, npu_dropout_do_mask
+from torch_npu._ops._lib.bits import pack_bits
+from torch_npu._ops._lib.dropout import bit_mask, draw, drop_again
 from torch_npu._runtime.native import core
 
 _ODD_CONSTANTS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # SplitMix64's
@@ -57,11 +58,10 @@ class Dropout(NamedTuple):
     def packed(self, count: int, device: torch.device) -> Tensor:
         """The first `count` decisions, eight to a byte, padded to a multiple of 128."""
         total = (count + 127) // 128 * 128
-        weights = 2 ** torch.arange(8, device=device)
         parts = [torch.empty(0, dtype=torch.uint8, device=device)]
         for start in range(0, total, _BITS_AT_ONCE):
             positions = torch.arange(start, min(start + _BITS_AT_ONCE, total), device=device)
-            parts.append((self.keeps(positions).view(-1, 8) * weights).sum(-1).to(torch.uint8))
+            parts.append(pack_bits(self.keeps(positions)))
         return torch.cat(parts)
 
 
@@ -75,11 +75,11 @@ def drawn_mask(like: Tensor, p: float) -> Tensor:
     """A new packed mask, for an operator that returns it whole."""
     if p == 0:
         return like.new_full([(like.numel() + 127) // 128 * 16], 255, dtype=torch.uint8)
-    return npu_dropout.reference(like.detach(), p)[1]
+    return bit_mask(draw(like.detach(), p))
 
 
 def dropped(values: Tensor, mask: Tensor, p: float) -> Tensor:
-    return values if p == 0 else npu_dropout_do_mask(values, mask, p)[0]
+    return values if p == 0 else drop_again(values, mask, p)
 
 
 @operator(

@@ -22,10 +22,11 @@ from torch_npu._ops._core.checks import (
     fail,
 )
 from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops._lib.paging import blocks_in_use, places_of
 from torch_npu._ops.attention._layouts import as_list, lengths_from_ends
-from torch_npu._ops.attention._paging import blocks_in_use
 
 PAGED, CAUSAL = "PA_BSND", 3
+LAYOUT_IS_IMPLIED = "must say what the tensors' ranks and the block table say"
 #: The most values that the largest intermediate of a chunk may hold.
 _CHUNK_VALUES = 1 << 23
 
@@ -102,12 +103,9 @@ def _runs(name: str, tensor: Tensor, lengths: list[int]) -> list[tuple[Index, in
 def _pages(cache: Tensor, lengths: list[int], block_table: Tensor) -> list[tuple[Index, int]]:
     if not lengths or min(lengths) < 0:
         fail(f"paged keys need actual_seq_lengths_key, none of it negative, but got {lengths}")
-    table, block_size = blocks_in_use(block_table, lengths, cache), cache.shape[1]
-    places = torch.arange(max(lengths), device=cache.device)
-    return [
-        ((blocks[places[:length] // block_size], places[:length] % block_size), length)
-        for blocks, length in zip(table, lengths, strict=True)
-    ]
+    table = blocks_in_use(block_table, lengths, cache)
+    tokens = torch.arange(max(lengths), device=cache.device)
+    return [(places_of(cache, table, row, tokens[:n]), n) for row, n in enumerate(lengths)]
 
 
 class Scores:

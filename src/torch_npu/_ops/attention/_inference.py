@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attention, Span
+from torch_npu._ops._core.calls import Call
 from torch_npu._ops._core.checks import (
     FLOATS,
     check_choice,
@@ -19,8 +20,9 @@ from torch_npu._ops._core.checks import (
     not_implemented,
 )
 from torch_npu._ops._lib.elements import E4M3, E5M2, INT8, element_for, encode
+from torch_npu._ops._lib.nz import by_row
+from torch_npu._ops._lib.paging import blocks_in_use, compacted, one_block_each
 from torch_npu._ops._lib.scales import scale_values
-from torch_npu._ops.attention._calls import Call
 from torch_npu._ops.attention._core import attend
 from torch_npu._ops.attention._dequantize import CacheScale, per_channel
 from torch_npu._ops.attention._layouts import (
@@ -34,7 +36,6 @@ from torch_npu._ops.attention._layouts import (
     to_bsnd,
     with_sparse_mode,
 )
-from torch_npu._ops.attention._paging import blocks_in_use, compacted, one_block_each
 
 #: Where there are two names, the second is the result's.
 LAYOUTS = (
@@ -139,10 +140,8 @@ class InferenceCall(Call):
         check_choice("sparse_mode", self.sparse_mode, range(5))
         check_same_dtype(key=self.key, value=self.value)
         check_float(pse_shift=self.pse_shift, learnable_sink=self.learnable_sink)
-        if self.pse_shift is not None:
-            check_rank("pse_shift", self.pse_shift, 4)
-        if self.learnable_sink is not None:
-            check_shape("learnable_sink", self.learnable_sink, [self.num_heads])
+        check_rank("pse_shift", self.pse_shift, 4)
+        check_shape("learnable_sink", self.learnable_sink, [self.num_heads])
         for needed, given in (
             ("query_rope", "key_rope"),
             ("key_rope", "query_rope"),
@@ -170,10 +169,7 @@ class InferenceCall(Call):
         if not self.paged:
             return to_bsnd(name, tensor, self.layout, self.key_heads)
         check_rank(f"{name}, with a block_table,", tensor, 3, 5)
-        if tensor.dim() == 3:
-            view = split_heads(name, tensor, self.key_heads)
-        else:
-            view = tensor.movedim(-2, 1)
+        view = split_heads(name, tensor, self.key_heads) if tensor.dim() == 3 else by_row(tensor)
         if view.shape[2] != self.key_heads or self.block_size not in (0, view.shape[1]):
             fail(
                 f"{name} must be [blocks, block_size, heads * size] or [blocks, heads, block_size, "
@@ -277,14 +273,12 @@ class InferenceCall(Call):
         return torch.cat([prefix[:, :length].expand(len(own), -1, -1, -1), own], dim=1)
 
     def _cache_scales(self) -> tuple[CacheScale, ...]:
-        if self.key_antiquant_scale is not None and self.value_antiquant_scale is not None:
-            key = self.key_antiquant_scale, self.key_antiquant_offset, self.key_antiquant_mode
-            value = (
-                self.value_antiquant_scale,
-                self.value_antiquant_offset,
-                self.value_antiquant_mode,
+        if self.key_antiquant_scale is not None:
+            parts = ("scale", "offset", "mode")
+            return tuple(
+                CacheScale(name, *(getattr(self, f"{name}_antiquant_{part}") for part in parts))
+                for name in ("key", "value")
             )
-            return CacheScale("key", *key), CacheScale("value", *value)
         scales, offsets = self.antiquant_scale, self.antiquant_offset
         if scales is None:
             return ()

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Gradients, Span
 from torch_npu._ops._core.checks import INDICES, check_dtype, check_shape, fail
+from torch_npu._ops._lib.paging import places_of
 from torch_npu._ops.attention._core import attend, attend_backward, checked
 
 #: Elements of gathered keys that are held at once.
@@ -93,8 +94,7 @@ class Selection(NamedTuple):
         if problem.block_table is None:
             keys = span["batch"], tokens, heads
         else:
-            size = problem.key.shape[1]
-            keys = problem.block_table[owner, tokens // size].long(), tokens % size, heads
+            keys = *places_of(problem.key, problem.block_table, owner, tokens), heads
         key = problem.key[keys]
         key, value = self.decode(key) if self.decode else (key, problem.value[keys])
         mask = ~visible.mT.repeat_interleave(problem.query.shape[2] // len(heads), dim=1)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Span
+from torch_npu._ops._core.calls import Call
 from torch_npu._ops._core.checks import (
     check_choice,
     check_dtype,
@@ -15,10 +16,10 @@ from torch_npu._ops._core.checks import (
     check_rank,
     check_same_dtype,
     check_shape,
+    check_together,
     fail,
     not_implemented,
 )
-from torch_npu._ops.attention._calls import Call
 from torch_npu._ops.attention._core import attend, attend_backward, sink_gradient
 from torch_npu._ops.attention._dropout import Dropout, next_seed_and_offset, unpack
 from torch_npu._ops.attention._layouts import (
@@ -90,8 +91,7 @@ class TrainingCall(Call):
             not_implemented(f"pse_type={self.pse_type}")
         if not 0 < self.keep_prob <= 1:
             fail(f"keep_prob must be in (0, 1], but got {self.keep_prob}")
-        if (self.query_rope is None) != (self.key_rope is None):
-            fail("query_rope and key_rope must be given together")
+        check_together(query_rope=self.query_rope, key_rope=self.key_rope)
         check_float(query=self.query, pse=self.pse, sink=self.sink)
         check_same_dtype(
             query=self.query,
@@ -105,10 +105,8 @@ class TrainingCall(Call):
         self.k = to_bsnd("key", self.key, self.layout, key_heads)
         self.v = to_bsnd("value", self.value, self.layout, key_heads)
         check_heads(self.q, self.k, self.v, self.head_num)
-        if self.sink is not None:
-            check_shape("sink", self.sink, [self.head_num])
-        if self.pse is not None:
-            check_rank("pse", self.pse, 4)
+        check_shape("sink", self.sink, [self.head_num])
+        check_rank("pse", self.pse, 4)
         self.mask = self._mask()
 
     def _mask(self) -> Tensor | None:

@@ -1,6 +1,7 @@
 """Joins the results of attention over separate parts of the keys."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -88,38 +89,22 @@ def npu_ring_attention_update(
 
 
 @npu_ring_attention_update.check
-def _(
-    prev_attn_out: Tensor,
-    prev_softmax_max: Tensor,
-    prev_softmax_sum: Tensor,
-    cur_attn_out: Tensor,
-    cur_softmax_max: Tensor,
-    cur_softmax_sum: Tensor,
-    actual_seq_qlen: Tensor | None,
-    input_layout: str,
-    input_softmax_layout: str,
-) -> None:
+def _(prev_attn_out: Tensor, cur_attn_out: Tensor, input_layout: str, **others: Any) -> None:
     check_choice("input_layout", input_layout, ("SBH", "TND"))
-    check_choice("input_softmax_layout", input_softmax_layout, ("", input_layout))
-    if input_layout == "TND" and actual_seq_qlen is None:
+    check_choice("input_softmax_layout", others["input_softmax_layout"], ("", input_layout))
+    if input_layout == "TND" and others["actual_seq_qlen"] is None:
         fail("layout TND needs actual_seq_qlen")
     check_float(prev_attn_out=prev_attn_out)
     check_same_dtype(prev_attn_out=prev_attn_out, cur_attn_out=cur_attn_out)
     check_rank("prev_attn_out", prev_attn_out, 3)
     check_shape("cur_attn_out", cur_attn_out, prev_attn_out.shape)
-    check_rank("prev_softmax_max", prev_softmax_max, 3, 4)
+    first = others["prev_softmax_max"]
+    check_rank("prev_softmax_max", first, 3, 4)
     tokens, second, _ = prev_attn_out.shape
-    shape = (
-        [second, prev_softmax_max.shape[1], tokens] if input_layout == "SBH" else [tokens, second]
-    )
-    for name, statistic in (
-        ("prev_softmax_max", prev_softmax_max),
-        ("prev_softmax_sum", prev_softmax_sum),
-        ("cur_softmax_max", cur_softmax_max),
-        ("cur_softmax_sum", cur_softmax_sum),
-    ):
-        check_float(**{name: statistic})
-        check_shape(name, statistic, [*shape, REPEATS])
+    shape = [second, first.shape[1], tokens] if input_layout == "SBH" else [tokens, second]
+    for name in ("prev_softmax_max", "prev_softmax_sum", "cur_softmax_max", "cur_softmax_sum"):
+        check_float(**{name: others[name]})
+        check_shape(name, others[name], [*shape, REPEATS])
 
 
 @npu_ring_attention_update.fake

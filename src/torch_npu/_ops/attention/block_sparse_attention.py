@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Span
+from torch_npu._ops._core.calls import Call
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
@@ -16,9 +17,8 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import Arguments
+from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops.attention._calls import Call, taking
 from torch_npu._ops.attention._core import attend, attend_backward
 from torch_npu._ops.attention._layouts import as_mask, check_heads, from_bsnd, packed_spans, to_bsnd
 
@@ -79,16 +79,18 @@ class _BlockCall(Call):
         return self.q.new_empty(*shape, self.v.shape[-1]), self.q.new_empty(*shape, 1, dtype=wide)
 
 
-@_BlockCall.operator(
+@operator(
     "npu_block_sparse_attention(Tensor query, Tensor key, Tensor value, Tensor block_sparse_mask,"
     " int[] block_shape, *, str q_input_layout='TND', str kv_input_layout='TND',"
     " int num_key_value_heads=1, float scale_value=0.0, int inner_precise=1,"
     " int[]? actual_seq_lengths=None, int[]? actual_seq_lengths_kv=None, int? softmax_lse_flag=0)"
     " -> (Tensor, Tensor)",
+    call=_BlockCall,
     evidence="upstream test",
     differentiable=[0],
-    hints=["inner_precise", "softmax_lse_flag"],
-    fake=_BlockCall.empty_results,
+    hints=["inner_precise"],
+    ignored={"softmax_lse_flag": "the log-sum-exp is always filled in"},
+    fake_kernel=_BlockCall.empty_results,
 )
 def npu_block_sparse_attention(call: _BlockCall) -> tuple[Tensor, Tensor]:
     """Return softmax(scale_value * query @ key.T) @ value over chosen blocks, and its log-sum-exp.
@@ -102,13 +104,14 @@ def npu_block_sparse_attention(call: _BlockCall) -> tuple[Tensor, Tensor]:
     return from_bsnd(attended.output, call.layout), from_bsnd(lse, call.layout)
 
 
-@_BlockCall.operator(
+@operator(
     "npu_block_sparse_attention_backward(Tensor d_out, Tensor query, Tensor key, Tensor value,"
     " Tensor attention_out, Tensor softmax_lse, Tensor block_sparse_mask, int[]? block_shape,"
     " int[]? actual_seq_lengths, int[]? actual_seq_lengths_kv, str q_input_layout,"
     " str kv_input_layout, int num_key_value_heads, float scale_value) -> (Tensor, Tensor, Tensor)",
+    call=_BlockCall,
     evidence="upstream test",
-    fake=lambda call: tuple(map(torch.empty_like, (call.query, call.key, call.value))),
+    fake_kernel=lambda call: call.empty_gradients(("query", "key", "value")),
 )
 def npu_block_sparse_attention_backward(call: _BlockCall) -> tuple[Tensor, ...]:
     """The gradients of `npu_block_sparse_attention` for query, key and value."""
@@ -124,19 +127,12 @@ def npu_block_sparse_attention_backward(call: _BlockCall) -> tuple[Tensor, ...]:
     return tuple(from_bsnd(gradient, call.layout) for gradient in gradients[:3])
 
 
-def _gradient(grad: Tensor, result0: Tensor, result1: Tensor, **given: Any) -> Arguments:
+@npu_block_sparse_attention.gradient
+def _(grad: Tensor, result0: Tensor, result1: Tensor, **given: Any) -> Arguments:
     gradients = npu_block_sparse_attention_backward.overload(
         grad, attention_out=result0, softmax_lse=result1, **given
     )
     return dict(zip(("query", "key", "value"), gradients, strict=True))
-
-
-_shared = [
-    name
-    for name in npu_block_sparse_attention.argument_names
-    if name in npu_block_sparse_attention_backward.argument_names
-]
-npu_block_sparse_attention.gradient(taking(["grad", "result0", "result1", *_shared], _gradient))
 
 
 def _sample(make: Make) -> Sample:

@@ -1,6 +1,7 @@
 """Attention between the edges of a graph: edge (i, k) attends to each path (i, j), (j, k)."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -102,19 +103,9 @@ def npu_fused_floyd_attention_backward(
     """The gradients of `npu_fused_floyd_attention` for its five inputs, in their order."""
     keys, values = widen(key_jk), widen(value_jk)
     dkeys, dvalues, parts = torch.zeros_like(keys), torch.zeros_like(values), []
+    by_rows = grad_output, query_ik, key_ij, value_ij, attention_out, softmax_max, softmax_sum
     for rows in _parts(query_ik.shape[2]):
-        grad, query, key, value, output, maximum, total = (
-            widen(tensor[:, :, rows])
-            for tensor in (
-                grad_output,
-                query_ik,
-                key_ij,
-                value_ij,
-                attention_out,
-                softmax_max,
-                softmax_sum,
-            )
-        )
+        grad, query, key, value, output, maximum, total = (widen(t[:, :, rows]) for t in by_rows)
         scores = _masked(_products(query, key, keys) * scale_value, atten_mask, rows)
         weights = (scores - maximum[..., :1]).exp() / total.where(total != 0, 1)[..., :1]
         along_output = (grad * output).sum(-1, keepdim=True)
@@ -128,15 +119,8 @@ def npu_fused_floyd_attention_backward(
 
 @npu_fused_floyd_attention.check
 @npu_fused_floyd_attention_backward.check
-def _(
-    query_ik: Tensor,
-    key_ij: Tensor,
-    value_ij: Tensor,
-    key_jk: Tensor,
-    value_jk: Tensor,
-    atten_mask: Tensor | None,
-) -> None:
-    inputs = dict(zip(_INPUTS, (query_ik, key_ij, value_ij, key_jk, value_jk), strict=True))
+def _(query_ik: Tensor, key_ij: Tensor, atten_mask: Tensor | None, **others: Any) -> None:
+    inputs = {"query_ik": query_ik, "key_ij": key_ij} | {name: others[name] for name in _INPUTS[2:]}
     check_float(query_ik=query_ik)
     check_same_dtype(**inputs)
     check_rank("query_ik", query_ik, 5)
@@ -165,23 +149,9 @@ def _(
 
 
 @npu_fused_floyd_attention.gradient
-def _(
-    grad2: Tensor,
-    query_ik: Tensor,
-    key_ij: Tensor,
-    value_ij: Tensor,
-    key_jk: Tensor,
-    value_jk: Tensor,
-    atten_mask: Tensor | None,
-    scale_value: float,
-    result0: Tensor,
-    result1: Tensor,
-    result2: Tensor,
-) -> Arguments:
-    tensors = (grad2, query_ik, key_ij, value_ij, key_jk, value_jk, result2, result0, result1)
-    gradients = torch.ops.npu.npu_fused_floyd_attention_backward(
-        *tensors, atten_mask=atten_mask, scale_value=scale_value
-    )
+def _(grad2: Tensor, result0: Tensor, result1: Tensor, result2: Tensor, **given: Any) -> Arguments:
+    given |= {"softmax_max": result0, "softmax_sum": result1, "attention_out": result2}
+    gradients = npu_fused_floyd_attention_backward.overload(grad2, **given)
     return dict(zip(_INPUTS, gradients, strict=True))
 
 

@@ -2,28 +2,67 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from torch_npu._ops._core.checks import check_dtype, check_shape, fail
-from torch_npu._ops._core.declaration import Operator
+from torch_npu._ops._core.declaration import Operator, operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops.attention._core import WORKSPACE
 from torch_npu._ops.attention._inference import InferenceCall
 
-_operator = functools.partial(InferenceCall.operator, evidence="manual", hints=["inner_precise"])
+_ARGUMENTS = (
+    "Tensor query, Tensor key, Tensor value, *, Tensor? pse_shift=None, Tensor? atten_mask=None,"
+    " SymInt[]? actual_seq_lengths=None, SymInt[]? actual_seq_lengths_kv=None,"
+    " Tensor? dequant_scale1=None, Tensor? quant_scale1=None, Tensor? dequant_scale2=None,"
+    " Tensor? quant_scale2=None, Tensor? quant_offset2=None, Tensor? antiquant_scale=None,"
+    " Tensor? antiquant_offset=None, Tensor? key_antiquant_scale=None,"
+    " Tensor? key_antiquant_offset=None, Tensor? value_antiquant_scale=None,"
+    " Tensor? value_antiquant_offset=None, Tensor? block_table=None,"
+    " Tensor? query_padding_size=None, Tensor? kv_padding_size=None,"
+    " Tensor? key_shared_prefix=None, Tensor? value_shared_prefix=None,"
+    " SymInt[]? actual_shared_prefix_len=None, Tensor? query_rope=None, Tensor? key_rope=None,"
+    " Tensor? key_rope_antiquant_scale=None, int num_heads=1, float scale=1.0,"
+    ' int pre_tokens=2147483647, int next_tokens=2147483647, str input_layout="BSH",'
+    " int num_key_value_heads=0, int sparse_mode=0, int inner_precise=0, int block_size=0,"
+    " int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0,"
+    " bool softmax_lse_flag=False"
+)
+_ARGUMENTS_V2 = (
+    "Tensor query, Tensor key, Tensor value, *, Tensor? query_rope=None, Tensor? key_rope=None,"
+    " Tensor? pse_shift=None, Tensor? atten_mask=None, SymInt[]? actual_seq_qlen=None,"
+    " SymInt[]? actual_seq_kvlen=None, Tensor? block_table=None, Tensor? dequant_scale_query=None,"
+    " Tensor? dequant_scale_key=None, Tensor? dequant_offset_key=None,"
+    " Tensor? dequant_scale_value=None, Tensor? dequant_offset_value=None,"
+    " Tensor? dequant_scale_key_rope=None, Tensor? quant_scale_out=None,"
+    " Tensor? quant_offset_out=None, Tensor? quant_scale_p=None, Tensor? learnable_sink=None,"
+    " int num_query_heads=1, int num_key_value_heads=0, float softmax_scale=1.0,"
+    ' int pre_tokens=2147483647, int next_tokens=2147483647, str input_layout="BSH",'
+    " int sparse_mode=0, int block_size=0, int query_quant_mode=0, int key_quant_mode=0,"
+    " int value_quant_mode=0, int inner_precise=0, bool return_softmax_lse=False,"
+    " int? query_dtype=None, int? key_dtype=None, int? value_dtype=None,"
+    " int? query_rope_dtype=None, int? key_rope_dtype=None, int? key_shared_prefix_dtype=None,"
+    " int? value_shared_prefix_dtype=None, int? dequant_scale_query_dtype=None,"
+    " int? dequant_scale_key_dtype=None, int? dequant_scale_value_dtype=None,"
+    " int? dequant_scale_key_rope_dtype=None, int? out_dtype=None"
+)
+_OUT = "Tensor? workspace=None, Tensor(a!) attention_out, Tensor(b!) softmax_lse"
+_operator = functools.partial(
+    operator, call=InferenceCall, evidence="manual", hints=["inner_precise"]
+)
 _out_operator = functools.partial(
     _operator,
-    hints=["inner_precise", "workspace"],
-    fake=lambda call: (call.attention_out, call.softmax_lse),
+    ignored=WORKSPACE,
+    fake_kernel=lambda call: (call.attention_out, call.softmax_lse),
 )
 
 
 def _written(call: InferenceCall, functional: Operator) -> tuple[Tensor, Tensor]:
     assert call.attention_out is not None and call.softmax_lse is not None
-    output, lse = call.results_of(functional)
+    output, lse = functional.delegate(call.given)
     check_dtype("attention_out", call.attention_out, [output.dtype])
     # Serving code passes [tokens, heads * size] for [tokens, heads, size], and the other way round.
     if call.attention_out.numel() != output.numel():
@@ -44,22 +83,8 @@ def _zero_results(call: InferenceCall) -> tuple[Tensor, ...]:
 
 
 @_operator(
-    "npu_fused_infer_attention_score(Tensor query, Tensor key, Tensor value, *,"
-    " Tensor? pse_shift=None, Tensor? atten_mask=None, SymInt[]? actual_seq_lengths=None,"
-    " SymInt[]? actual_seq_lengths_kv=None, Tensor? dequant_scale1=None,"
-    " Tensor? quant_scale1=None, Tensor? dequant_scale2=None, Tensor? quant_scale2=None,"
-    " Tensor? quant_offset2=None, Tensor? antiquant_scale=None, Tensor? antiquant_offset=None,"
-    " Tensor? key_antiquant_scale=None, Tensor? key_antiquant_offset=None,"
-    " Tensor? value_antiquant_scale=None, Tensor? value_antiquant_offset=None,"
-    " Tensor? block_table=None, Tensor? query_padding_size=None, Tensor? kv_padding_size=None,"
-    " Tensor? key_shared_prefix=None, Tensor? value_shared_prefix=None,"
-    " SymInt[]? actual_shared_prefix_len=None, Tensor? query_rope=None, Tensor? key_rope=None,"
-    " Tensor? key_rope_antiquant_scale=None, int num_heads=1, float scale=1.0,"
-    ' int pre_tokens=2147483647, int next_tokens=2147483647, str input_layout="BSH",'
-    " int num_key_value_heads=0, int sparse_mode=0, int inner_precise=0, int block_size=0,"
-    " int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0,"
-    " bool softmax_lse_flag=False) -> (Tensor, Tensor)",
-    fake=InferenceCall.empty_results,
+    f"npu_fused_infer_attention_score({_ARGUMENTS}) -> (Tensor, Tensor)",
+    fake_kernel=InferenceCall.empty_results,
 )
 def npu_fused_infer_attention_score(call: InferenceCall) -> tuple[Tensor, Tensor]:
     """Return softmax(scale * query @ key.T + pse_shift) @ value, and the scores' log-sum-exp.
@@ -89,47 +114,16 @@ def npu_fused_infer_attention_score(call: InferenceCall) -> tuple[Tensor, Tensor
 
 
 @_out_operator(
-    "npu_fused_infer_attention_score.out(Tensor query, Tensor key, Tensor value, *,"
-    " Tensor? pse_shift=None, Tensor? atten_mask=None, SymInt[]? actual_seq_lengths=None,"
-    " SymInt[]? actual_seq_lengths_kv=None, Tensor? dequant_scale1=None,"
-    " Tensor? quant_scale1=None, Tensor? dequant_scale2=None, Tensor? quant_scale2=None,"
-    " Tensor? quant_offset2=None, Tensor? antiquant_scale=None, Tensor? antiquant_offset=None,"
-    " Tensor? key_antiquant_scale=None, Tensor? key_antiquant_offset=None,"
-    " Tensor? value_antiquant_scale=None, Tensor? value_antiquant_offset=None,"
-    " Tensor? block_table=None, Tensor? query_padding_size=None, Tensor? kv_padding_size=None,"
-    " Tensor? key_shared_prefix=None, Tensor? value_shared_prefix=None,"
-    " SymInt[]? actual_shared_prefix_len=None, Tensor? query_rope=None, Tensor? key_rope=None,"
-    " Tensor? key_rope_antiquant_scale=None, int num_heads=1, float scale=1.0,"
-    ' int pre_tokens=2147483647, int next_tokens=2147483647, str input_layout="BSH",'
-    " int num_key_value_heads=0, int sparse_mode=0, int inner_precise=0, int block_size=0,"
-    " int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0,"
-    " bool softmax_lse_flag=False, Tensor? workspace=None, Tensor(a!) attention_out,"
-    " Tensor(b!) softmax_lse) -> (Tensor(a!), Tensor(b!))",
+    f"npu_fused_infer_attention_score.out({_ARGUMENTS}, {_OUT}) -> (Tensor(a!), Tensor(b!))",
 )
-def npu_fused_infer_attention_score_out(call: InferenceCall) -> tuple[Tensor, Tensor]:
+def score_out(call: InferenceCall) -> tuple[Tensor, Tensor]:
     """`npu_fused_infer_attention_score`, into `attention_out` and `softmax_lse`."""
     return _written(call, npu_fused_infer_attention_score)
 
 
 @_operator(
-    "npu_fused_infer_attention_score_v2(Tensor query, Tensor key, Tensor value, *,"
-    " Tensor? query_rope=None, Tensor? key_rope=None, Tensor? pse_shift=None,"
-    " Tensor? atten_mask=None, SymInt[]? actual_seq_qlen=None, SymInt[]? actual_seq_kvlen=None,"
-    " Tensor? block_table=None, Tensor? dequant_scale_query=None, Tensor? dequant_scale_key=None,"
-    " Tensor? dequant_offset_key=None, Tensor? dequant_scale_value=None,"
-    " Tensor? dequant_offset_value=None, Tensor? dequant_scale_key_rope=None,"
-    " Tensor? quant_scale_out=None, Tensor? quant_offset_out=None, Tensor? quant_scale_p=None,"
-    " Tensor? learnable_sink=None, int num_query_heads=1, int num_key_value_heads=0,"
-    " float softmax_scale=1.0, int pre_tokens=2147483647, int next_tokens=2147483647,"
-    ' str input_layout="BSH", int sparse_mode=0, int block_size=0, int query_quant_mode=0,'
-    " int key_quant_mode=0, int value_quant_mode=0, int inner_precise=0,"
-    " bool return_softmax_lse=False, int? query_dtype=None, int? key_dtype=None,"
-    " int? value_dtype=None, int? query_rope_dtype=None, int? key_rope_dtype=None,"
-    " int? key_shared_prefix_dtype=None, int? value_shared_prefix_dtype=None,"
-    " int? dequant_scale_query_dtype=None, int? dequant_scale_key_dtype=None,"
-    " int? dequant_scale_value_dtype=None, int? dequant_scale_key_rope_dtype=None,"
-    " int? out_dtype=None) -> (Tensor, Tensor)",
-    fake=InferenceCall.empty_results,
+    f"npu_fused_infer_attention_score_v2({_ARGUMENTS_V2}) -> (Tensor, Tensor)",
+    fake_kernel=InferenceCall.empty_results,
 )
 def npu_fused_infer_attention_score_v2(call: InferenceCall) -> tuple[Tensor, Tensor]:
     """`npu_fused_infer_attention_score`, with clearer names for the arguments.
@@ -141,46 +135,15 @@ def npu_fused_infer_attention_score_v2(call: InferenceCall) -> tuple[Tensor, Ten
 
 
 @_out_operator(
-    "npu_fused_infer_attention_score_v2.out(Tensor query, Tensor key, Tensor value, *,"
-    " Tensor? query_rope=None, Tensor? key_rope=None, Tensor? pse_shift=None,"
-    " Tensor? atten_mask=None, SymInt[]? actual_seq_qlen=None, SymInt[]? actual_seq_kvlen=None,"
-    " Tensor? block_table=None, Tensor? dequant_scale_query=None, Tensor? dequant_scale_key=None,"
-    " Tensor? dequant_offset_key=None, Tensor? dequant_scale_value=None,"
-    " Tensor? dequant_offset_value=None, Tensor? dequant_scale_key_rope=None,"
-    " Tensor? quant_scale_out=None, Tensor? quant_offset_out=None, Tensor? quant_scale_p=None,"
-    " Tensor? learnable_sink=None, int num_query_heads=1, int num_key_value_heads=0,"
-    " float softmax_scale=1.0, int pre_tokens=2147483647, int next_tokens=2147483647,"
-    ' str input_layout="BSH", int sparse_mode=0, int block_size=0, int query_quant_mode=0,'
-    " int key_quant_mode=0, int value_quant_mode=0, int inner_precise=0,"
-    " bool return_softmax_lse=False, int? query_dtype=None, int? key_dtype=None,"
-    " int? value_dtype=None, int? query_rope_dtype=None, int? key_rope_dtype=None,"
-    " int? key_shared_prefix_dtype=None, int? value_shared_prefix_dtype=None,"
-    " int? dequant_scale_query_dtype=None, int? dequant_scale_key_dtype=None,"
-    " int? dequant_scale_value_dtype=None, int? dequant_scale_key_rope_dtype=None,"
-    " int? out_dtype=None, Tensor? workspace=None, Tensor(a!) attention_out,"
-    " Tensor(b!) softmax_lse) -> (Tensor(a!), Tensor(b!))",
+    f"npu_fused_infer_attention_score_v2.out({_ARGUMENTS_V2}, {_OUT}) -> (Tensor(a!), Tensor(b!))",
 )
-def npu_fused_infer_attention_score_v2_out(call: InferenceCall) -> tuple[Tensor, Tensor]:
+def score_v2_out(call: InferenceCall) -> tuple[Tensor, Tensor]:
     """`npu_fused_infer_attention_score_v2`, into `attention_out` and `softmax_lse`."""
     return _written(call, npu_fused_infer_attention_score_v2)
 
 
 @_operator(
-    "_npu_fused_infer_attention_score_get_max_workspace(Tensor query, Tensor key, Tensor value, *,"
-    " Tensor? pse_shift=None, Tensor? atten_mask=None, SymInt[]? actual_seq_lengths=None,"
-    " SymInt[]? actual_seq_lengths_kv=None, Tensor? dequant_scale1=None,"
-    " Tensor? quant_scale1=None, Tensor? dequant_scale2=None, Tensor? quant_scale2=None,"
-    " Tensor? quant_offset2=None, Tensor? antiquant_scale=None, Tensor? antiquant_offset=None,"
-    " Tensor? key_antiquant_scale=None, Tensor? key_antiquant_offset=None,"
-    " Tensor? value_antiquant_scale=None, Tensor? value_antiquant_offset=None,"
-    " Tensor? block_table=None, Tensor? query_padding_size=None, Tensor? kv_padding_size=None,"
-    " Tensor? key_shared_prefix=None, Tensor? value_shared_prefix=None,"
-    " SymInt[]? actual_shared_prefix_len=None, Tensor? query_rope=None, Tensor? key_rope=None,"
-    " Tensor? key_rope_antiquant_scale=None, int num_heads=1, float scale=1.0,"
-    ' int pre_tokens=2147483647, int next_tokens=2147483647, str input_layout="BSH",'
-    " int num_key_value_heads=0, int sparse_mode=0, int inner_precise=0, int block_size=0,"
-    " int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0,"
-    " bool softmax_lse_flag=False) -> Tensor",
+    f"_npu_fused_infer_attention_score_get_max_workspace({_ARGUMENTS}) -> Tensor",
 )
 def get_max_workspace(call: InferenceCall) -> Tensor:
     """The `workspace` for `npu_fused_infer_attention_score.out`: empty, as it needs none here."""
@@ -188,23 +151,7 @@ def get_max_workspace(call: InferenceCall) -> Tensor:
 
 
 @_operator(
-    "_npu_fused_infer_attention_score_v2_get_max_workspace(Tensor query, Tensor key, Tensor value,"
-    " *, Tensor? query_rope=None, Tensor? key_rope=None, Tensor? pse_shift=None,"
-    " Tensor? atten_mask=None, SymInt[]? actual_seq_qlen=None, SymInt[]? actual_seq_kvlen=None,"
-    " Tensor? block_table=None, Tensor? dequant_scale_query=None, Tensor? dequant_scale_key=None,"
-    " Tensor? dequant_offset_key=None, Tensor? dequant_scale_value=None,"
-    " Tensor? dequant_offset_value=None, Tensor? dequant_scale_key_rope=None,"
-    " Tensor? quant_scale_out=None, Tensor? quant_offset_out=None, Tensor? quant_scale_p=None,"
-    " Tensor? learnable_sink=None, int num_query_heads=1, int num_key_value_heads=0,"
-    " float softmax_scale=1.0, int pre_tokens=2147483647, int next_tokens=2147483647,"
-    ' str input_layout="BSH", int sparse_mode=0, int block_size=0, int query_quant_mode=0,'
-    " int key_quant_mode=0, int value_quant_mode=0, int inner_precise=0,"
-    " bool return_softmax_lse=False, int? query_dtype=None, int? key_dtype=None,"
-    " int? value_dtype=None, int? query_rope_dtype=None, int? key_rope_dtype=None,"
-    " int? key_shared_prefix_dtype=None, int? value_shared_prefix_dtype=None,"
-    " int? dequant_scale_query_dtype=None, int? dequant_scale_key_dtype=None,"
-    " int? dequant_scale_value_dtype=None, int? dequant_scale_key_rope_dtype=None,"
-    " int? out_dtype=None) -> Tensor",
+    f"_npu_fused_infer_attention_score_v2_get_max_workspace({_ARGUMENTS_V2}) -> Tensor",
 )
 def get_max_workspace_v2(call: InferenceCall) -> Tensor:
     """The `workspace` for `npu_fused_infer_attention_score_v2.out`: empty, as it needs none."""
@@ -256,7 +203,7 @@ class _IncrementalCall(InferenceCall):
             fail(f"query must hold one token for each sequence, but got {list(self.query.shape)}")
 
 
-@_PromptCall.operator(
+@operator(
     "npu_prompt_flash_attention(Tensor query, Tensor key, Tensor value, *,"
     " Tensor? padding_mask=None, Tensor? atten_mask=None, Tensor? pse_shift=None,"
     " int[]? actual_seq_lengths=None, Tensor? deq_scale1=None, Tensor? quant_scale1=None,"
@@ -264,8 +211,9 @@ class _IncrementalCall(InferenceCall):
     " int num_heads=1, float scale_value=1.0, int pre_tokens=2147483647, int next_tokens=0,"
     ' str input_layout="BSH", int num_key_value_heads=0, int[]? actual_seq_lengths_kv=None,'
     " int sparse_mode=0) -> Tensor",
+    call=_PromptCall,
     evidence="upstream test",
-    fake=lambda call: call.empty_results()[0],
+    fake_kernel=lambda call: call.empty_results()[0],
 )
 def npu_prompt_flash_attention(call: InferenceCall) -> Tensor:
     """The first result of `npu_fused_infer_attention_score`, for a prompt.
@@ -275,7 +223,7 @@ def npu_prompt_flash_attention(call: InferenceCall) -> Tensor:
     return call.results()[0]
 
 
-@_IncrementalCall.operator(
+@operator(
     "npu_incre_flash_attention(Tensor query, Tensor key, Tensor value, *,"
     " Tensor? padding_mask=None, Tensor? atten_mask=None, Tensor? pse_shift=None,"
     " SymInt[]? actual_seq_lengths=None, Tensor? antiquant_scale=None,"
@@ -284,9 +232,10 @@ def npu_prompt_flash_attention(call: InferenceCall) -> Tensor:
     " Tensor? quant_offset2=None, Tensor? kv_padding_size=None, int num_heads=1,"
     ' float scale_value=1.0, str input_layout="BSH", int num_key_value_heads=0, int block_size=0,'
     " int inner_precise=1) -> Tensor",
+    call=_IncrementalCall,
     evidence="upstream test",
     hints=["inner_precise"],
-    fake=lambda call: call.empty_results()[0],
+    fake_kernel=lambda call: call.empty_results()[0],
 )
 def npu_incre_flash_attention(call: InferenceCall) -> Tensor:
     """The first result of `npu_fused_infer_attention_score`, for one token of each sequence.
@@ -296,7 +245,7 @@ def npu_incre_flash_attention(call: InferenceCall) -> Tensor:
     return call.results()[0]
 
 
-def _publish(plain: Operator, writing: Operator) -> None:
+def _publish(plain: Operator, writing: Operator, workspace: Operator, shapes: Operator) -> None:
     """Callers write `.out(..., out=[output, lse])`, which PyTorch's own overloads refuse."""
 
     def write(*args: Any, out: Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
@@ -315,43 +264,24 @@ def _publish(plain: Operator, writing: Operator) -> None:
     vars(function).update(out=write, default=default)
     plain.wrapper(function)
 
+    @workspace.samples
+    def samples(make: Make) -> Iterator[Sample]:
+        yield from plain.sample_source(make) if plain.sample_source else ()
+
     @writing.samples
     def _(make: Make) -> Iterator[Sample]:
-        for sample in _samples_of(plain, make):
+        for sample in samples(make):
             output, lse = (r.new_zeros(r.shape) for r in plain(*sample.args, **sample.kwargs))
             yield Sample(*sample.args, **sample.kwargs, attention_out=output, softmax_lse=lse)
 
-
-def _samples_of(op: Operator, make: Make) -> list[Sample]:
-    return list(op.sample_source(make)) if op.sample_source else []
-
-
-def _shape_samples(plain: Operator, shapes: Operator) -> Callable[[Make], Iterator[Sample]]:
-    def samples(make: Make) -> Iterator[Sample]:
-        for sample in _samples_of(plain, make):
-            named = {k: v for k, v in sample.kwargs.items() if k in shapes.argument_names}
-            yield Sample(sample.args[0], sample.args[2], **named)
-
-    return samples
+    @shapes.samples
+    def _(make: Make) -> Iterator[Sample]:
+        for sample in samples(make):
+            yield Sample(sample.args[0], sample.args[2], **shapes.own(sample.kwargs))
 
 
-for _plain, _writing, _workspace, _shapes in (
-    (
-        npu_fused_infer_attention_score,
-        npu_fused_infer_attention_score_out,
-        get_max_workspace,
-        infer_output,
-    ),
-    (
-        npu_fused_infer_attention_score_v2,
-        npu_fused_infer_attention_score_v2_out,
-        get_max_workspace_v2,
-        infer_output_v2,
-    ),
-):
-    _publish(_plain, _writing)
-    _workspace.samples(functools.partial(_samples_of, _plain))
-    _shapes.samples(_shape_samples(_plain, _shapes))
+_publish(npu_fused_infer_attention_score, score_out, get_max_workspace, infer_output)
+_publish(npu_fused_infer_attention_score_v2, score_v2_out, get_max_workspace_v2, infer_output_v2)
 
 
 @npu_fused_infer_attention_score.samples

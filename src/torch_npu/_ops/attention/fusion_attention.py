@@ -9,20 +9,32 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._subclasses.fake_tensor import DataDependentOutputException
 
-from torch_npu._ops._core.declaration import Arguments, Operator
+from torch_npu._ops._core.declaration import Arguments, Operator, operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops.attention._calls import taking
 from torch_npu._ops.attention._training import TrainingCall
 
+_GRADIENT_OPERANDS = (
+    "Tensor query, Tensor key, Tensor value, Tensor dy, int head_num, str input_layout, *,"
+    " Tensor? pse=None, Tensor? padding_mask=None, Tensor? atten_mask=None,"
+    " Tensor? softmax_max=None, Tensor? softmax_sum=None, Tensor? softmax_in=None,"
+    " Tensor? attention_in=None"
+)
 _HINTS = ["inner_precise", "gen_mask_parallel", "sync"]
+_RECOMPUTED = {"softmax_in": "the softmax is worked out again from its maximum and sum"}
+_COUNTED = {**_RECOMPUTED, "numels": "the number of scores follows from the shapes"}
 _TENSOR_LENGTHS = ["actual_seq_qlen", "actual_seq_kvlen"]
 _INPUTS = ("query", "key", "value", "pse", "sink")
 _INPUTS_V2 = ("query", "key", "value", "pse", "query_rope", "key_rope", "sink")
 
 _forward = functools.partial(
-    TrainingCall.operator, evidence="upstream test", differentiable=[0], hints=_HINTS, random=True
+    operator,
+    call=TrainingCall,
+    evidence="upstream test",
+    differentiable=[0],
+    hints=_HINTS,
+    random=True,
 )
-_backward = functools.partial(TrainingCall.operator, evidence="upstream test")
+_backward = functools.partial(operator, call=TrainingCall, evidence="upstream test", hints=_HINTS)
 
 
 def _results(call: TrainingCall) -> tuple[Any, ...]:
@@ -48,11 +60,6 @@ def _gradients(call: TrainingCall, names: tuple[str, ...] = _INPUTS) -> tuple[Te
     return tuple(gradients.get(name, call.query.new_empty(0)) for name in names)
 
 
-def _fake_gradients(call: TrainingCall, names: tuple[str, ...] = _INPUTS) -> tuple[Tensor, ...]:
-    inputs = (getattr(call, name) for name in names)
-    return tuple(call.query.new_empty(0) if t is None else torch.empty_like(t) for t in inputs)
-
-
 @_forward(
     "npu_fusion_attention(Tensor query, Tensor key, Tensor value, int head_num, str input_layout,"
     " Tensor? pse=None, Tensor? padding_mask=None, Tensor? atten_mask=None, float scale=1.,"
@@ -61,7 +68,7 @@ def _fake_gradients(call: TrainingCall, names: tuple[str, ...] = _INPUTS) -> tup
     " int[]? actual_seq_kvlen=None, int sparse_mode=0, bool gen_mask_parallel=True,"
     ' bool sync=False, str softmax_layout="", Tensor? sink=None, Tensor? dropout_mask=None,'
     " int seed=0, int offset=0) -> (Tensor, Tensor, Tensor, Tensor, int, int, int)",
-    fake=_fake,
+    fake_kernel=_fake,
 )
 def npu_fusion_attention(call: TrainingCall) -> tuple[Any, ...]:
     """Return dropout(softmax(scale * (query @ key.T + pse))) @ value, and what backward needs.
@@ -100,7 +107,7 @@ def npu_fusion_attention(call: TrainingCall) -> tuple[Any, ...]:
     ' int[]? q_start_idx=None, int[]? kv_start_idx=None, str softmax_layout="", Tensor? sink=None,'
     " Tensor? dropout_mask=None, int seed=0, int offset=0) -> (Tensor, Tensor, Tensor, Tensor,"
     " int, int, int)",
-    fake=_fake,
+    fake_kernel=_fake,
 )
 def npu_fusion_attention_v2(call: TrainingCall) -> tuple[Any, ...]:
     """`npu_fusion_attention`, with query_rope @ key_rope.T added to query @ key.T.
@@ -118,7 +125,7 @@ def npu_fusion_attention_v2(call: TrainingCall) -> tuple[Any, ...]:
     " Tensor? actual_seq_kvlen=None, int sparse_mode=0, bool gen_mask_parallel=True,"
     ' bool sync=False, str softmax_layout="", Tensor? sink=None) -> (Tensor, Tensor, Tensor,'
     " Tensor, Tensor, Tensor)",
-    fake=_fake_v3,
+    fake_kernel=_fake_v3,
     any_device=_TENSOR_LENGTHS,
 )
 def npu_fusion_attention_v3(call: TrainingCall) -> tuple[Tensor, ...]:
@@ -129,17 +136,14 @@ def npu_fusion_attention_v3(call: TrainingCall) -> tuple[Tensor, ...]:
 
 
 @_backward(
-    "npu_fusion_attention_grad(Tensor query, Tensor key, Tensor value, Tensor dy, int head_num,"
-    " str input_layout, *, Tensor? pse=None, Tensor? padding_mask=None, Tensor? atten_mask=None,"
-    " Tensor? softmax_max=None, Tensor? softmax_sum=None, Tensor? softmax_in=None,"
-    " Tensor? attention_in=None, float scale_value=1., float keep_prob=1.,"
+    f"npu_fusion_attention_grad({_GRADIENT_OPERANDS}, float scale_value=1., float keep_prob=1.,"
     " int pre_tockens=2147483647, int next_tockens=2147483647, int inner_precise=0, int seed=0,"
     " int offset=0, int numels=0, int[]? prefix=None, int[]? actual_seq_qlen=None,"
     " int[]? actual_seq_kvlen=None, int sparse_mode=0, bool gen_mask_parallel=True,"
     ' bool sync=False, str softmax_layout="", Tensor? sink=None) -> (Tensor, Tensor, Tensor,'
     " Tensor, Tensor)",
-    fake=_fake_gradients,
-    hints=[*_HINTS, "softmax_in", "numels"],
+    fake_kernel=lambda call: call.empty_gradients(_INPUTS),
+    ignored=_COUNTED,
 )
 def npu_fusion_attention_grad(call: TrainingCall) -> tuple[Tensor, ...]:
     """The gradients of `npu_fusion_attention` for (query, key, value, pse, sink).
@@ -151,18 +155,15 @@ def npu_fusion_attention_grad(call: TrainingCall) -> tuple[Tensor, ...]:
 
 
 @_backward(
-    "npu_fusion_attention_grad_v2(Tensor query, Tensor key, Tensor value, Tensor dy, int head_num,"
-    " str input_layout, *, Tensor? pse=None, Tensor? padding_mask=None, Tensor? atten_mask=None,"
-    " Tensor? softmax_max=None, Tensor? softmax_sum=None, Tensor? softmax_in=None,"
-    " Tensor? attention_in=None, Tensor? query_rope=None, Tensor? key_rope=None,"
-    " float scale_value=1., float keep_prob=1., int pre_tokens=2147483647,"
+    f"npu_fusion_attention_grad_v2({_GRADIENT_OPERANDS}, Tensor? query_rope=None,"
+    " Tensor? key_rope=None, float scale_value=1., float keep_prob=1., int pre_tokens=2147483647,"
     " int next_tokens=2147483647, int inner_precise=0, int seed=0, int offset=0, int numels=0,"
     " int[]? prefix=None, int[]? actual_seq_qlen=None, int[]? actual_seq_kvlen=None,"
     " int sparse_mode=0, bool gen_mask_parallel=True, bool sync=False, int pse_type=1,"
-    ' int[]? q_start_idx=None, int[]? kv_start_idx=None, str softmax_layout="", Tensor? sink=None)'
-    " -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
-    fake=functools.partial(_fake_gradients, names=_INPUTS_V2),
-    hints=[*_HINTS, "softmax_in", "numels"],
+    ' int[]? q_start_idx=None, int[]? kv_start_idx=None, str softmax_layout="",'
+    " Tensor? sink=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    fake_kernel=lambda call: call.empty_gradients(_INPUTS_V2),
+    ignored=_COUNTED,
 )
 def npu_fusion_attention_grad_v2(call: TrainingCall) -> tuple[Tensor, ...]:
     """The gradients of `npu_fusion_attention_v2`.
@@ -173,17 +174,14 @@ def npu_fusion_attention_grad_v2(call: TrainingCall) -> tuple[Tensor, ...]:
 
 
 @_backward(
-    "npu_fusion_attention_grad_v3(Tensor query, Tensor key, Tensor value, Tensor dy, int head_num,"
-    " str input_layout, *, Tensor? pse=None, Tensor? padding_mask=None, Tensor? atten_mask=None,"
-    " Tensor? softmax_max=None, Tensor? softmax_sum=None, Tensor? softmax_in=None,"
-    " Tensor? attention_in=None, float scale_value=1., float keep_prob=1.,"
+    f"npu_fusion_attention_grad_v3({_GRADIENT_OPERANDS}, float scale_value=1., float keep_prob=1.,"
     " int pre_tockens=2147483647, int next_tockens=2147483647, int inner_precise=0,"
-    " Tensor? seed=None, Tensor? offset=None, SymInt[]? prefix=None, Tensor? actual_seq_qlen=None,"
-    " Tensor? actual_seq_kvlen=None, int sparse_mode=0, bool gen_mask_parallel=True,"
-    ' bool sync=False, str softmax_layout="", Tensor? sink=None) -> (Tensor, Tensor, Tensor,'
-    " Tensor, Tensor)",
-    fake=_fake_gradients,
-    hints=[*_HINTS, "softmax_in"],
+    " Tensor? seed=None, Tensor? offset=None, SymInt[]? prefix=None,"
+    " Tensor? actual_seq_qlen=None, Tensor? actual_seq_kvlen=None, int sparse_mode=0,"
+    ' bool gen_mask_parallel=True, bool sync=False, str softmax_layout="", Tensor? sink=None)'
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    fake_kernel=lambda call: call.empty_gradients(_INPUTS),
+    ignored=_RECOMPUTED,
     any_device=[*_TENSOR_LENGTHS, "seed", "offset"],
 )
 def npu_fusion_attention_grad_v3(call: TrainingCall) -> tuple[Tensor, ...]:
@@ -192,34 +190,33 @@ def npu_fusion_attention_grad_v3(call: TrainingCall) -> tuple[Tensor, ...]:
 
 
 def _connect(forward: Operator, backward: Operator, inputs: tuple[str, ...]) -> None:
-    shared = [name for name in forward.argument_names if name in backward.argument_names]
-    sources = {name: name for name in shared} | {
-        "dy": "grad",
-        "scale_value": "scale",
-        "attention_in": "result0",
-        "softmax_max": "result1",
-        "softmax_sum": "result2",
-        "seed": "result4",
-        "offset": "result5",
-    }
+    def for_backward(given: Arguments, grad: Tensor, *results: Any) -> Arguments:
+        names = ("attention_in", "softmax_max", "softmax_sum", "seed", "offset")
+        known = dict(zip(names, results, strict=True), dy=grad, scale_value=given["scale"])
+        return backward.own(given | known)
 
-    def gradient(**known: Any) -> Arguments:
-        gradients = backward.overload(**{name: known[source] for name, source in sources.items()})
-        return dict(zip(inputs, gradients, strict=True))
+    @forward.gradient
+    def _(
+        grad: Tensor,
+        result0: Any,
+        result1: Any,
+        result2: Any,
+        result4: Any,
+        result5: Any,
+        **given: Any,
+    ) -> Arguments:
+        arguments = for_backward(given, grad, result0, result1, result2, result4, result5)
+        return dict(zip(inputs, backward.overload(**arguments), strict=True))
 
-    def samples(make: Make) -> Iterator[Sample]:
+    @backward.samples
+    def _(make: Make) -> Iterator[Sample]:
         for sample in forward.sample_source(make) if forward.sample_source else ():
-            known = forward.bind(sample.args, sample.kwargs)
+            given = forward.bind(sample.args, sample.kwargs)
             with torch.no_grad():
-                results = forward(**known)
-            known |= {f"result{index}": result for index, result in enumerate(results)}
-            known["grad"] = make(*results[0].shape)
-            arguments = {name: known[source] for name, source in sources.items()}
+                results = forward(**given)
+            arguments = for_backward(given, make(*results[0].shape), *results[:3], *results[4:6])
             leading = [arguments.pop(name) for name in backward.argument_names[:6]]
             yield Sample(*leading, **arguments)
-
-    forward.gradient(taking(sources.values(), gradient))
-    backward.samples(samples)
 
 
 _connect(npu_fusion_attention, npu_fusion_attention_grad, _INPUTS)

@@ -10,8 +10,22 @@ from torch import Tensor
 from torch_npu._ops._core.checks import check_choice, check_shape, fail, not_implemented
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.attention._atb import AtbCall, Mask, atb_operator, mask_for
-from torch_npu._ops.attention._core import merge
+from torch_npu._ops.attention._core import WORKSPACE, merge
 
+_CACHED = (
+    "Tensor q_nope, Tensor q_rope, Tensor ctkv, Tensor k_rope, Tensor block_tables,"
+    " SymInt[] context_lens, int q_headnum, float qk_scale, int kv_headnum"
+)
+_OPTIONS = (
+    "Tensor? mask=None, SymInt[]? qseqlen=None, Tensor? qk_descale=None, Tensor? pv_descale=None,"
+    " str? mask_type=None, str? calc_type=None, str? cache_mode=None"
+)
+_RING = (
+    "Tensor q_nope, Tensor q_rope, Tensor k_nope, Tensor k_rope, Tensor value, Tensor mask,"
+    " Tensor seqlen, int head_num, int kv_head_num, *, Tensor? pre_out=None, Tensor? prev_lse=None,"
+    " float qk_scale=1, str? kernel_type=None, str? mask_type=None, str? input_layout=None,"
+    " str? calc_type=None"
+)
 _MASKS = {
     None: Mask.NONE,
     "undefined": Mask.NONE,
@@ -49,12 +63,8 @@ def _write_both(call: AtbCall, output: Tensor, lse: Tensor | None) -> tuple[Tens
 
 
 @atb_operator(
-    "npu_multi_head_latent_attention(Tensor q_nope, Tensor q_rope, Tensor ctkv, Tensor k_rope,"
-    " Tensor block_tables, SymInt[] context_lens, int q_headnum, float qk_scale, int kv_headnum,"
-    " *, Tensor? mask=None, SymInt[]? qseqlen=None, Tensor? qk_descale=None,"
-    " Tensor? pv_descale=None, str? mask_type=None, str? calc_type=None, str? cache_mode=None)"
-    " -> Tensor",
-    fake=AtbCall.empty_output,
+    f"npu_multi_head_latent_attention({_CACHED}, *, {_OPTIONS}) -> Tensor",
+    fake_kernel=AtbCall.empty_output,
 )
 def latent_attention(call: AtbCall) -> Tensor:
     """Return softmax(qk_scale * (q_nope @ ctkv.T + q_rope @ k_rope.T)) @ ctkv, from a paged cache.
@@ -67,25 +77,19 @@ def latent_attention(call: AtbCall) -> Tensor:
 
 
 @atb_operator(
-    "npu_multi_head_latent_attention.out(Tensor q_nope, Tensor q_rope, Tensor ctkv, Tensor k_rope,"
-    " Tensor block_tables, SymInt[] context_lens, int q_headnum, float qk_scale, int kv_headnum,"
-    " *, Tensor? mask=None, SymInt[]? qseqlen=None, Tensor? qk_descale=None,"
-    " Tensor? pv_descale=None, str? mask_type=None, str? calc_type=None, str? cache_mode=None,"
-    " Tensor(a!) output) -> Tensor(a!)",
+    f"npu_multi_head_latent_attention.out({_CACHED}, *, {_OPTIONS}, Tensor(a!) output)"
+    " -> Tensor(a!)",
 )
 def latent_attention_out(call: AtbCall) -> Tensor:
     """`npu_multi_head_latent_attention`, into `output`."""
-    return call.write(call.results_of(latent_attention).unsqueeze(0))
+    return call.write(latent_attention.delegate(call.given).unsqueeze(0))
 
 
 @atb_operator(
-    "npu_multi_head_latent_attention.lse(Tensor q_nope, Tensor q_rope, Tensor ctkv, Tensor k_rope,"
-    " Tensor block_tables, SymInt[] context_lens, int q_headnum, float qk_scale, int kv_headnum,"
-    " bool return_lse, *, Tensor? mask=None, SymInt[]? qseqlen=None, Tensor? qk_descale=None,"
-    " Tensor? pv_descale=None, str? mask_type=None, str? calc_type=None, str? cache_mode=None,"
+    f"npu_multi_head_latent_attention.lse({_CACHED}, bool return_lse, *, {_OPTIONS},"
     " Tensor? workspace=None) -> (Tensor, Tensor)",
-    hints=["workspace"],
-    fake=_fake_with_lse,
+    ignored=WORKSPACE,
+    fake_kernel=_fake_with_lse,
 )
 def latent_attention_lse(call: AtbCall) -> tuple[Tensor, Tensor]:
     """`npu_multi_head_latent_attention`, and the log-sum-exp if `return_lse`."""
@@ -93,28 +97,21 @@ def latent_attention_lse(call: AtbCall) -> tuple[Tensor, Tensor]:
 
 
 @atb_operator(
-    "npu_multi_head_latent_attention.lse_out(Tensor q_nope, Tensor q_rope, Tensor ctkv,"
-    " Tensor k_rope, Tensor block_tables, SymInt[] context_lens, int q_headnum, float qk_scale,"
-    " int kv_headnum, bool return_lse, *, Tensor? mask=None, SymInt[]? qseqlen=None,"
-    " Tensor? qk_descale=None, Tensor? pv_descale=None, str? mask_type=None, str? calc_type=None,"
-    " str? cache_mode=None, Tensor? workspace=None, Tensor(a!) output, Tensor(b!) lse)"
-    " -> (Tensor(a!), Tensor(b!))",
-    hints=["workspace"],
-    fake=lambda call: (call.out, call.lse),
+    f"npu_multi_head_latent_attention.lse_out({_CACHED}, bool return_lse, *, {_OPTIONS},"
+    " Tensor? workspace=None, Tensor(a!) output, Tensor(b!) lse) -> (Tensor(a!), Tensor(b!))",
+    ignored=WORKSPACE,
+    fake_kernel=lambda call: (call.out, call.lse),
 )
 def latent_attention_lse_out(call: AtbCall) -> tuple[Tensor, Tensor]:
     """`npu_multi_head_latent_attention`, into `output` and, if `return_lse`, `lse`."""
-    output, lse = call.results_of(latent_attention_lse)
+    output, lse = latent_attention_lse.delegate(call.given)
     return _write_both(call, output, lse if call.return_lse else None)
 
 
 @atb_operator(
-    "_npu_multi_head_latent_attention_get_workspace.lse(Tensor q_nope, Tensor q_rope, Tensor ctkv,"
-    " Tensor k_rope, Tensor block_tables, SymInt[] context_lens, int q_headnum, float qk_scale,"
-    " int kv_headnum, bool return_lse, *, Tensor? mask=None, SymInt[]? qseqlen=None,"
-    " Tensor? qk_descale=None, Tensor? pv_descale=None, str? mask_type=None, str? calc_type=None,"
-    " str? cache_mode=None) -> Tensor",
-    fake=AtbCall.no_workspace,
+    f"_npu_multi_head_latent_attention_get_workspace.lse({_CACHED}, bool return_lse, *,"
+    f" {_OPTIONS}) -> Tensor",
+    fake_kernel=AtbCall.no_workspace,
 )
 def latent_attention_get_workspace(call: AtbCall) -> Tensor:
     """The `workspace` for `npu_multi_head_latent_attention`: empty, as it needs none here."""
@@ -146,11 +143,8 @@ def _fake_ring_step(call: AtbCall) -> tuple[Tensor, Tensor]:
 
 
 @_ring_operator(
-    "npu_ring_mla(Tensor q_nope, Tensor q_rope, Tensor k_nope, Tensor k_rope, Tensor value,"
-    " Tensor mask, Tensor seqlen, int head_num, int kv_head_num, *, Tensor? pre_out=None,"
-    " Tensor? prev_lse=None, float qk_scale=1, str? kernel_type=None, str? mask_type=None,"
-    " str? input_layout=None, str? calc_type=None) -> (Tensor, Tensor)",
-    fake=_fake_ring_step,
+    f"npu_ring_mla({_RING}) -> (Tensor, Tensor)",
+    fake_kernel=_fake_ring_step,
 )
 def ring_mla(call: AtbCall) -> tuple[Tensor, Tensor]:
     """Latent attention over one part of the keys, and its float32 log-sum-exp, [heads, tokens].
@@ -163,16 +157,13 @@ def ring_mla(call: AtbCall) -> tuple[Tensor, Tensor]:
 
 
 @_ring_operator(
-    "npu_ring_mla.out(Tensor q_nope, Tensor q_rope, Tensor k_nope, Tensor k_rope, Tensor value,"
-    " Tensor mask, Tensor seqlen, int head_num, int kv_head_num, *, Tensor? pre_out=None,"
-    " Tensor? prev_lse=None, float qk_scale=1, str? kernel_type=None, str? mask_type=None,"
-    " str? input_layout=None, str? calc_type=None, Tensor(a!) output, Tensor(b!) softmax_lse)"
-    " -> (Tensor(a!), Tensor(b!))",
-    fake=lambda call: (call.out, call.lse),
+    f"npu_ring_mla.out({_RING}, Tensor(a!) output, Tensor(b!) softmax_lse) -> (Tensor(a!),"
+    " Tensor(b!))",
+    fake_kernel=lambda call: (call.out, call.lse),
 )
 def ring_mla_out(call: AtbCall) -> tuple[Tensor, Tensor]:
     """`npu_ring_mla`, into `output` and `softmax_lse`, which may be `pre_out` and `prev_lse`."""
-    return _write_both(call, *call.results_of(ring_mla))
+    return _write_both(call, *ring_mla.delegate(call.given))
 
 
 def _cached(make: Make) -> tuple[object, ...]:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core.calls import Call
 from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_float,
@@ -16,12 +17,18 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import Arguments, operator, parameters_of
+from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
-from torch_npu._ops.attention._calls import Call, taking
 from torch_npu._ops.attention._dropout import drawn_mask, dropped
 from torch_npu._ops.attention.softmax import softmax_gradient
+
+_SCORE_ARGUMENTS = (
+    "Tensor query_layer, Tensor key_layer, Tensor value_layer, Tensor attention_mask, Scalar scale,"
+    " float keep_prob, bool query_transpose=False, bool key_transpose=False,"
+    " bool bmm_score_transpose_a=False, bool bmm_score_transpose_b=False,"
+    " bool value_transpose=False, bool dx_transpose=False"
+)
 
 
 def _join_heads(heads: Tensor) -> Tensor:
@@ -29,11 +36,7 @@ def _join_heads(heads: Tensor) -> Tensor:
 
 
 @operator(
-    "npu_fused_attention_score_fwd(Tensor query_layer, Tensor key_layer, Tensor value_layer,"
-    " Tensor attention_mask, Scalar scale, float keep_prob, bool query_transpose=False,"
-    " bool key_transpose=False, bool bmm_score_transpose_a=False,"
-    " bool bmm_score_transpose_b=False, bool value_transpose=False, bool dx_transpose=False)"
-    " -> (Tensor, Tensor, Tensor)",
+    f"npu_fused_attention_score_fwd({_SCORE_ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
     evidence="inference",
     differentiable=[0],
     random=True,
@@ -54,29 +57,18 @@ def npu_fused_attention_score_fwd(
 
 
 @operator(
-    "npu_fused_attention_score(Tensor query_layer, Tensor key_layer, Tensor value_layer,"
-    " Tensor attention_mask, Scalar scale, float keep_prob, bool query_transpose=False,"
-    " bool key_transpose=False, bool bmm_score_transpose_a=False,"
-    " bool bmm_score_transpose_b=False, bool value_transpose=False, bool dx_transpose=False)"
-    " -> Tensor",
+    f"npu_fused_attention_score({_SCORE_ARGUMENTS}) -> Tensor",
     evidence="manual",
     random=True,
+    arguments_of=npu_fused_attention_score_fwd.reference,
 )
-def npu_fused_attention_score(
-    query_layer: Tensor,
-    key_layer: Tensor,
-    value_layer: Tensor,
-    attention_mask: Tensor,
-    scale: float,
-    keep_prob: float,
-) -> Tensor:
+def npu_fused_attention_score(**arguments: Any) -> Tensor:
     """Return dropout(softmax(scale * query @ key.T + attention_mask)) @ value.
 
     The inputs are [batch, heads, tokens, size], and the result is [batch * tokens, heads * size].
     Upstream advises `npu_fusion_attention` instead.
     """
-    inputs = (query_layer, key_layer, value_layer, attention_mask, scale, keep_prob)
-    return npu_fused_attention_score_fwd.reference(*inputs)[0]
+    return npu_fused_attention_score_fwd.reference(**arguments)[0]
 
 
 @npu_fused_attention_score.wrapper
@@ -182,13 +174,14 @@ class _LayerCall(Call):
         return F.linear(x, weight, bias).view(shape).transpose(1, 2)
 
 
-@_LayerCall.operator(
+@operator(
     "npu_multi_head_attention(Tensor query, Tensor key, Tensor value, Tensor query_weight,"
     " Tensor key_weight, Tensor value_weight, Tensor attn_mask, Tensor out_proj_weight,"
     " Tensor? query_bias, Tensor? key_bias, Tensor? value_bias, Tensor? out_proj_bias,"
     " Tensor? dropout_mask, int attn_head_num, int attn_dim_per_head, int src_len, int tgt_len,"
     " float dropout_prob, bool softmax_use_float) -> (Tensor, Tensor, Tensor, Tensor, Tensor,"
     " Tensor, Tensor, Tensor)",
+    call=_LayerCall,
     evidence="upstream test",
     differentiable=[0],
     random=True,
@@ -215,16 +208,13 @@ def npu_multi_head_attention(call: _LayerCall) -> tuple[Tensor, ...]:
     return output, mask, query, key, value, weights, kept, context
 
 
-def _layer_gradient(grad: Tensor, result1: Tensor, needs_grad: set[str], **given: Any) -> Arguments:
+@npu_multi_head_attention.gradient
+def _(grad: Tensor, result1: Tensor, needs_grad: set[str], **given: Any) -> Arguments:
     """Differentiate the reference, under the dropout mask that the forward call returned."""
     inputs = {name: given[name].detach().requires_grad_() for name in needs_grad}
     with torch.enable_grad(), torch.autocast("npu", enabled=False):
         output = npu_multi_head_attention(**given | inputs | {"dropout_mask": result1})[0]
     return dict(zip(inputs, torch.autograd.grad(output, list(inputs.values()), grad), strict=True))
-
-
-_names = ["grad", "result1", "needs_grad", *parameters_of(npu_multi_head_attention.reference)]
-npu_multi_head_attention.gradient(taking(_names, _layer_gradient))
 
 
 @npu_multi_head_attention.samples

@@ -1,6 +1,7 @@
 """Choosing the keys that each query of sparse attention looks at."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.slots import as_bits
 from torch_npu._ops.attention._indexer import (
     CAUSAL,
+    LAYOUT_IS_IMPLIED,
     PAGED,
     Chunk,
     Gradients,
@@ -28,22 +30,32 @@ _OPTIONS = (
     "int sparse_count=2048, int sparse_mode=3, int pre_tokens=9223372036854775807, "
     "int next_tokens=9223372036854775807"
 )
-#: The tensors' ranks and the block table say the same, and a check holds these to them.
-_LAYOUTS = ("layout_query", "layout_key")
+_LAYOUTS = dict.fromkeys(("layout_query", "layout_key"), LAYOUT_IS_IMPLIED)
+_QUANT_MODES = dict.fromkeys(("query_quant_mode", "key_quant_mode"), "must be 0")
+_MASKING = dict.fromkeys(
+    ("sparse_mode", "pre_tokens", "next_tokens"), "`sparse_indices` holds the mask"
+)
 
 
 def _select(
-    query: Tensor, parts: Iterable[Chunk], score: Callable[[Chunk], Tensor], count: int, mode: int
+    query: Tensor,
+    key: Tensor,
+    score: Callable[[Chunk], Tensor],
+    actual_seq_lengths_query: Tensor | None,
+    actual_seq_lengths_key: Tensor | None,
+    block_table: Tensor | None,
+    sparse_count: int,
+    sparse_mode: int,
 ) -> tuple[Tensor, Tensor]:
-    shape = (*query.shape[:-2], 1, count)
+    shape = (*query.shape[:-2], 1, sparse_count)
     indices = query.new_full(shape, -1, dtype=torch.int32)
     values = query.new_full(shape, -torch.inf, dtype=widen(query.new_empty(0)).dtype)
-    for chunk in parts:
+    for chunk in chunks(query, key, actual_seq_lengths_query, actual_seq_lengths_key, block_table):
         scores = score(chunk)
-        if mode == CAUSAL:
+        if sparse_mode == CAUSAL:
             scores = scores.masked_fill(chunk.is_hidden(), -torch.inf)
-        best, positions = (t[:, :count] for t in scores.sort(descending=True, stable=True))
-        if mode == CAUSAL:
+        best, positions = (t[:, :sparse_count] for t in scores.sort(descending=True, stable=True))
+        if sparse_mode == CAUSAL:
             positions = positions.masked_fill(chunk.is_hidden(positions), -1)
         place = (*chunk.queries, 0, slice(best.shape[1]))
         indices[place], values[place] = positions, best
@@ -55,18 +67,11 @@ def _select(
     "bool return_value=False) -> (Tensor, Tensor)",
     evidence="upstream test",
     differentiable=[1],
-    hints=_LAYOUTS,
+    ignored=_LAYOUTS,
+    arguments_of=_select,
 )
 def npu_lightning_indexer(
-    query: Tensor,
-    key: Tensor,
-    weights: Tensor,
-    actual_seq_lengths_query: Tensor | None,
-    actual_seq_lengths_key: Tensor | None,
-    block_table: Tensor | None,
-    sparse_count: int,
-    sparse_mode: int,
-    return_value: bool,
+    query: Tensor, key: Tensor, weights: Tensor, return_value: bool, **selection: Any
 ) -> tuple[Tensor, Tensor]:
     """Return the int32 positions of each query's `sparse_count` best keys, and their scores.
 
@@ -81,8 +86,7 @@ def npu_lightning_indexer(
     def score(chunk: Chunk) -> Tensor:
         return Scores(query[chunk.queries], key[chunk.keys][:, 0], weights[chunk.queries]).values
 
-    parts = chunks(query, key, actual_seq_lengths_query, actual_seq_lengths_key, block_table)
-    indices, values = _select(query, parts, score, sparse_count, sparse_mode)
+    indices, values = _select(query, key, score, **selection)
     return indices, values.to(query.dtype) if return_value else query.new_empty(0)
 
 
@@ -91,7 +95,8 @@ def npu_lightning_indexer(
     "Tensor query_dequant_scale, Tensor key_dequant_scale, int query_quant_mode, "
     f"int key_quant_mode, *, {_OPTIONS}, int? query_dtype=None, int? key_dtype=None) -> Tensor",
     evidence="upstream test",
-    hints=(*_LAYOUTS, "query_quant_mode", "key_quant_mode"),
+    ignored=_LAYOUTS | _QUANT_MODES,
+    arguments_of=_select,
 )
 def npu_quant_lightning_indexer(
     query: Tensor,
@@ -99,13 +104,9 @@ def npu_quant_lightning_indexer(
     weights: Tensor,
     query_dequant_scale: Tensor,
     key_dequant_scale: Tensor,
-    actual_seq_lengths_query: Tensor | None,
-    actual_seq_lengths_key: Tensor | None,
-    block_table: Tensor | None,
-    sparse_count: int,
-    sparse_mode: int,
     query_dtype: int | None,
     key_dtype: int | None,
+    **selection: Any,
 ) -> Tensor:
     """`npu_lightning_indexer`'s positions, for an int8 or float8 query and key.
 
@@ -123,8 +124,7 @@ def npu_quant_lightning_indexer(
         )
         return scores.values * key_dequant_scale[chunk.keys][:, 0].float()
 
-    parts = chunks(query, key, actual_seq_lengths_query, actual_seq_lengths_key, block_table)
-    return _select(query, parts, score, sparse_count, sparse_mode)[0]
+    return _select(query, key, score, **selection)[0]
 
 
 @operator(
@@ -133,7 +133,7 @@ def npu_quant_lightning_indexer(
     "int? pre_tokens=9223372036854775807, int? next_tokens=9223372036854775807) "
     "-> (Tensor, Tensor, Tensor)",
     evidence="upstream test",
-    hints=["layout", "sparse_mode", "pre_tokens", "next_tokens"],
+    ignored={"layout": LAYOUT_IS_IMPLIED, **_MASKING},
 )
 def npu_lightning_indexer_grad(
     query: Tensor,
@@ -239,23 +239,11 @@ def _(query: Tensor, key: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
 
 
 @npu_lightning_indexer.gradient
-def _(
-    grad1: Tensor,
-    result0: Tensor,
-    query: Tensor,
-    key: Tensor,
-    weights: Tensor,
-    actual_seq_lengths_query: Tensor | None,
-    actual_seq_lengths_key: Tensor | None,
-    layout_query: str,
-    return_value: bool,
-) -> Arguments:
-    if not return_value:
+def _(grad1: Tensor, result0: Tensor, layout_query: str, **given: Any) -> Arguments:
+    if not given["return_value"]:
         return {}
-    lengths = actual_seq_lengths_query, actual_seq_lengths_key
-    grads = torch.ops.npu.npu_lightning_indexer_grad(
-        query, key, grad1, result0, weights, *lengths, layout_query
-    )
+    given |= {"dy": grad1, "sparse_indices": result0, "layout": layout_query}
+    grads = npu_lightning_indexer_grad.delegate(given)
     return dict(zip(("query", "key", "weights"), grads, strict=True))
 
 

@@ -1,16 +1,26 @@
 """Training the lightning indexer to imitate the attention that it chooses keys for."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_shape, fail
+from torch_npu._ops._core.calls import Call
+from torch_npu._ops._core.checks import (
+    check_choice,
+    check_float,
+    check_rank,
+    check_shape,
+    check_together,
+    fail,
+)
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.attention._indexer import (
     CAUSAL,
+    LAYOUT_IS_IMPLIED,
     Chunk,
     Gradients,
     Scores,
@@ -26,8 +36,11 @@ _OPTIONS = (
     "int? sparse_mode=3, int? pre_tokens=9223372036854775807, "
     "int? next_tokens=9223372036854775807"
 )
-#: The tensors' ranks give the layout, and the only mode is causal, which has no band.
-_HINTS = ("layout", "sparse_mode", "pre_tokens", "next_tokens")
+_IGNORED = {
+    "layout": LAYOUT_IS_IMPLIED,
+    "sparse_mode": "must be 3, which is causal",
+    **dict.fromkeys(("pre_tokens", "next_tokens"), "a causal mask has no band"),
+}
 #: The floor under both probabilities inside the logarithm.
 _LEAST = 1e-8
 
@@ -36,7 +49,7 @@ _LEAST = 1e-8
     "npu_dense_lightning_indexer_softmax_lse(Tensor query_index, Tensor key_index, "
     f"Tensor weights, *, {_OPTIONS}) -> (Tensor, Tensor)",
     evidence="upstream test",
-    hints=_HINTS,
+    ignored=_IGNORED,
 )
 def npu_dense_lightning_indexer_softmax_lse(
     query_index: Tensor,
@@ -60,30 +73,43 @@ def npu_dense_lightning_indexer_softmax_lse(
     return peaks.unsqueeze(-2), sums.unsqueeze(-2)
 
 
-class _Attention:
-    """The attention to imitate, from its operands and its softmax's statistics."""
+@dataclasses.dataclass
+class _LossCall(Call):
+    """The attention to imitate, with its softmax's statistics, and the indexer that learns to."""
 
-    def __init__(
-        self,
-        operands: Sequence[tuple[Tensor | None, Tensor | None]],
-        softmax_max: Tensor,
-        softmax_sum: Tensor,
-        scale: float,
-    ) -> None:
-        self.operands = [(q, k) for q, k in operands if q is not None and k is not None]
-        self.peaks, self.sums = (t.transpose(-3, -2) for t in (softmax_max, softmax_sum))
-        self.scale = scale
+    query: Tensor
+    key: Tensor
+    query_rope: Tensor | None
+    key_rope: Tensor | None
+    softmax_max: Tensor
+    softmax_sum: Tensor
+    scale_value: float
+    query_index: Tensor
+    key_index: Tensor
+    weights: Tensor
+    actual_seq_qlen: Sequence[int] | None
+    actual_seq_klen: Sequence[int] | None
+    softmax_max_index: Tensor | None = None
+    softmax_sum_index: Tensor | None = None
+    sparse_indices: Tensor | None = None
+
+    def chunks(self, heads: int | None = None, gathered: int = 0) -> Iterator[Chunk]:
+        lengths = self.actual_seq_qlen, self.actual_seq_klen
+        return chunks(self.query, self.key, *lengths, heads=heads, gathered=gathered)
 
     def mean_weights(self, chunk: Chunk, hidden: Tensor, positions: Tensor | None) -> Tensor:
-        peaks, sums = (widen(t[chunk.queries])[..., None] for t in (self.peaks, self.sums))
+        statistics = (t.transpose(-3, -2) for t in (self.softmax_max, self.softmax_sum))
+        peaks, sums = (widen(t[chunk.queries])[..., None] for t in statistics)
         logits = -peaks
-        for query, key in self.operands:
+        for query, key in ((self.query, self.key), (self.query_rope, self.key_rope)):
+            if query is None or key is None:
+                continue
             grouped = widen(query[chunk.queries]).unflatten(1, peaks.shape[1:3])
             if positions is None:
                 dots = torch.einsum("thgd,shd->thgs", grouped, widen(key[chunk.keys]))
             else:
                 dots = torch.einsum("thgd,tshd->thgs", grouped, widen(key[chunk.keys][positions]))
-            logits = logits + self.scale * dots
+            logits = logits + self.scale_value * dots
         return (logits.exp() / sums).mean((1, 2)).masked_fill(hidden, 0)
 
 
@@ -96,41 +122,25 @@ def _divergence(target: Tensor, predicted: Tensor) -> Tensor:
     "Tensor softmax_sum, Tensor softmax_max_index, Tensor softmax_sum_index, float scale_value, *, "
     f"{_ROPES}, {_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
-    hints=_HINTS,
+    ignored=_IGNORED,
+    call=_LossCall,
 )
-def npu_dense_lightning_indexer_grad_kl_loss(
-    query: Tensor,
-    key: Tensor,
-    query_index: Tensor,
-    key_index: Tensor,
-    weights: Tensor,
-    softmax_max: Tensor,
-    softmax_sum: Tensor,
-    softmax_max_index: Tensor,
-    softmax_sum_index: Tensor,
-    scale_value: float,
-    query_rope: Tensor | None,
-    key_rope: Tensor | None,
-    actual_seq_qlen: Sequence[int] | None,
-    actual_seq_klen: Sequence[int] | None,
-) -> tuple[Tensor, ...]:
+def npu_dense_lightning_indexer_grad_kl_loss(call: _LossCall) -> tuple[Tensor, ...]:
     """Return the gradients of the sum of KL(p || softmax(I)) over queries, and then that loss.
 
     p is the causal attention of `query` to `key`, with their rope parts, averaged over heads. I is
     the indexer's scores. Each softmax uses the maxima and sums given for it. The gradients are for
     `query_index`, `key_index` and `weights`.
     """
-    operands = (query, key), (query_rope, key_rope)
-    attention = _Attention(operands, softmax_max, softmax_sum, scale_value)
-    gradients = Gradients(query_index, key_index, weights)
-    peaks, sums = softmax_max_index.mT, softmax_sum_index.mT
-    loss = query.new_zeros(1, dtype=torch.float32)
-    heads = max(query.shape[-2], query_index.shape[-2])
-    for chunk in chunks(query, key, actual_seq_qlen, actual_seq_klen, heads=heads):
+    assert call.softmax_max_index is not None and call.softmax_sum_index is not None
+    gradients = Gradients(call.query_index, call.key_index, call.weights)
+    peaks, sums = call.softmax_max_index.mT, call.softmax_sum_index.mT
+    loss = call.query.new_zeros(1, dtype=torch.float32)
+    for chunk in call.chunks(heads=max(call.query.shape[-2], call.query_index.shape[-2])):
         scores, hidden = gradients.scores(chunk), chunk.is_hidden()
         predicted = (scores.values - peaks[chunk.queries]).exp() / sums[chunk.queries]
         predicted = predicted.masked_fill(hidden, 0)
-        target = attention.mean_weights(chunk, hidden, None)
+        target = call.mean_weights(chunk, hidden, None)
         gradients.add(chunk, scores, predicted - target, None)
         loss += _divergence(target, predicted)
     return *gradients.results(), loss
@@ -141,39 +151,24 @@ def npu_dense_lightning_indexer_grad_kl_loss(
     f"Tensor softmax_max, Tensor softmax_sum, float scale_value, *, {_ROPES}, {_OPTIONS}, "
     "Tensor? sinks=None) -> (Tensor, Tensor, Tensor, Tensor)",
     evidence="manual",
-    hints=_HINTS,
+    ignored=_IGNORED,
+    call=_LossCall,
 )
-def npu_sparse_lightning_indexer_grad_kl_loss(
-    query: Tensor,
-    key: Tensor,
-    query_index: Tensor,
-    key_index: Tensor,
-    weights: Tensor,
-    sparse_indices: Tensor,
-    softmax_max: Tensor,
-    softmax_sum: Tensor,
-    scale_value: float,
-    query_rope: Tensor | None,
-    key_rope: Tensor | None,
-    actual_seq_qlen: Sequence[int] | None,
-    actual_seq_klen: Sequence[int] | None,
-) -> tuple[Tensor, ...]:
+def npu_sparse_lightning_indexer_grad_kl_loss(call: _LossCall) -> tuple[Tensor, ...]:
     """`npu_dense_lightning_indexer_grad_kl_loss` over each query's keys in `sparse_indices` only.
 
     Both distributions are normalized over those keys, leaving out -1 and keys after the query.
     """
-    operands = (query, key), (query_rope, key_rope)
-    attention = _Attention(operands, softmax_max, softmax_sum, scale_value)
-    gradients = Gradients(query_index, key_index, weights)
-    loss = query.new_zeros(1, dtype=torch.float32)
-    widest = max(key.shape[-2:].numel(), query.shape[-2], *query_index.shape[-2:])
-    gathered = sparse_indices.shape[-1] * widest
-    for chunk in chunks(query, key, actual_seq_qlen, actual_seq_klen, gathered=gathered):
-        positions = chunk.chosen(sparse_indices)
+    assert call.sparse_indices is not None
+    gradients = Gradients(call.query_index, call.key_index, call.weights)
+    loss = call.query.new_zeros(1, dtype=torch.float32)
+    widest = max(call.key.shape[-2:].numel(), call.query.shape[-2], *call.query_index.shape[-2:])
+    for chunk in call.chunks(gathered=call.sparse_indices.shape[-1] * widest):
+        positions = chunk.chosen(call.sparse_indices)
         hidden = (positions < 0) | chunk.is_hidden(positions)
         scores = gradients.scores(chunk, positions)
         predicted = scores.values.masked_fill(hidden, -torch.inf).softmax(-1).masked_fill(hidden, 0)
-        target = attention.mean_weights(chunk, hidden, positions)
+        target = call.mean_weights(chunk, hidden, positions)
         target = torch.nn.functional.normalize(target, p=1, dim=-1)
         gradients.add(chunk, scores, predicted - target, positions)
         loss += _divergence(target, predicted)
@@ -217,8 +212,7 @@ def _(
         fail(f"query's {heads} heads must be a multiple of key's {key_heads}")
     for name, tensor in (("softmax_max", softmax_max), ("softmax_sum", softmax_sum)):
         check_shape(name, tensor, [*batch, key_heads, length, heads // key_heads])
-    if (query_rope is None) != (key_rope is None):
-        fail("query_rope and key_rope must be given together")
+    check_together(query_rope=query_rope, key_rope=key_rope)
     if query_rope is not None and key_rope is not None:
         check_shape("query_rope", query_rope, [*query.shape[:-1], *query_rope.shape[-1:]])
         check_shape("key_rope", key_rope, [*key.shape[:-1], query_rope.shape[-1]])
@@ -244,9 +238,9 @@ def _(weights: Tensor) -> tuple[Tensor, Tensor]:
 
 @npu_dense_lightning_indexer_grad_kl_loss.fake
 @npu_sparse_lightning_indexer_grad_kl_loss.fake
-def _(query_index: Tensor, key_index: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
-    gradients = map(torch.empty_like, (query_index, key_index, weights))
-    return *gradients, weights.new_empty(1, dtype=torch.float32)
+def _(call: _LossCall) -> tuple[Tensor, ...]:
+    gradients = map(torch.empty_like, (call.query_index, call.key_index, call.weights))
+    return *gradients, call.weights.new_empty(1, dtype=torch.float32)
 
 
 def _statistics(make: Make, *shape: int) -> list[Tensor]:

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Span
+from torch_npu._ops._core.calls import Call
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
@@ -19,10 +20,10 @@ from torch_npu._ops._core.checks import (
     fail,
     not_implemented,
 )
-from torch_npu._ops._core.declaration import Arguments
+from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
-from torch_npu._ops.attention._calls import Call, taking
+from torch_npu._ops._lib.paging import compacted
 from torch_npu._ops.attention._core import attend, checked, grouped_matmul
 from torch_npu._ops.attention._layouts import (
     as_list,
@@ -34,12 +35,13 @@ from torch_npu._ops.attention._layouts import (
     split_heads,
     to_bsnd,
 )
-from torch_npu._ops.attention._paging import compacted
 from torch_npu._ops.attention._selection import Selection
 from torch_npu._ops.attention._statistics import REPEATS, heads_first, repeated
+from torch_npu._ops.attention.fusion_attention import npu_fusion_attention_grad
 
 #: Queries whose probabilities are held at once, to rank blocks.
 _ROWS = 128
+_INPUTS = ("query", "key", "value")
 
 
 @dataclasses.dataclass
@@ -162,7 +164,7 @@ class _NsaCall(Call):
         return tuple(self.q.new_empty(*self.q.shape[1:3], REPEATS, dtype=wide) for _ in range(2))
 
 
-_operator = functools.partial(_NsaCall.operator, evidence="upstream test")
+_operator = functools.partial(operator, call=_NsaCall, evidence="upstream test")
 
 
 @_operator(
@@ -172,7 +174,7 @@ _operator = functools.partial(_NsaCall.operator, evidence="upstream test")
     " int[]? actual_seq_qlen=None, int[]? actual_cmp_seq_kvlen=None,"
     " int[]? actual_sel_seq_kvlen=None) -> (Tensor, Tensor, Tensor, Tensor)",
     differentiable=[0],
-    fake=lambda call: (call.empty_output(), call.empty_indices(), *call.empty_statistics()),
+    fake_kernel=lambda call: (call.empty_output(), call.empty_indices(), *call.empty_statistics()),
 )
 def npu_nsa_compress_attention(call: _NsaCall) -> tuple[Tensor, ...]:
     """Attention over compressed keys in TND. Returns (output, indices, softmax_max, softmax_sum).
@@ -223,7 +225,7 @@ def _corner(name: str, mask: Tensor, rows: slice, columns: int) -> Tensor:
     " Tensor? atten_mask=None, Tensor? block_table=None, Tensor? topk_mask=None,"
     " int[]? actual_seq_qlen=None, int[]? actual_cmp_seq_kvlen=None,"
     " int[]? actual_sel_seq_kvlen=None) -> (Tensor, Tensor)",
-    fake=lambda call: (call.empty_output(), call.empty_indices()),
+    fake_kernel=lambda call: (call.empty_output(), call.empty_indices()),
 )
 def npu_nsa_compress_attention_infer(call: _NsaCall) -> tuple[Tensor, Tensor]:
     """`npu_nsa_compress_attention` for one token of each sequence, over a paged cache.
@@ -259,7 +261,7 @@ def npu_nsa_compress_attention_infer(call: _NsaCall) -> tuple[Tensor, Tensor]:
     " Tensor? atten_mask=None, int[]? actual_seq_qlen=None, int[]? actual_seq_kvlen=None)"
     " -> (Tensor, Tensor, Tensor)",
     differentiable=[0],
-    fake=lambda call: (call.empty_output(), *call.empty_statistics()),
+    fake_kernel=lambda call: (call.empty_output(), *call.empty_statistics()),
 )
 def npu_nsa_select_attention(call: _NsaCall) -> tuple[Tensor, ...]:
     """Attention in TND over the blocks in `topk_indices`, [tokens, key heads, count].
@@ -277,7 +279,7 @@ def npu_nsa_select_attention(call: _NsaCall) -> tuple[Tensor, ...]:
     " float scale_value, int head_num, int select_block_size, int select_block_count, *,"
     " Tensor? atten_mask=None, int[]? actual_seq_qlen=None, int[]? actual_seq_kvlen=None)"
     " -> (Tensor, Tensor, Tensor)",
-    fake=lambda call: tuple(map(torch.empty_like, (call.query, call.key, call.value))),
+    fake_kernel=lambda call: call.empty_gradients(_INPUTS),
 )
 def npu_nsa_select_attention_grad(call: _NsaCall) -> tuple[Tensor, ...]:
     """The gradients of `npu_nsa_select_attention` for query, key and value."""
@@ -300,7 +302,7 @@ def npu_nsa_select_attention_grad(call: _NsaCall) -> tuple[Tensor, ...]:
     " int select_block_count, int page_block_size, *, str layout='BSND', Tensor? atten_mask=None,"
     " Tensor? block_table=None, int[]? actual_seq_qlen=None, int[]? actual_seq_kvlen=None)"
     " -> Tensor",
-    fake=_NsaCall.empty_output,
+    fake_kernel=_NsaCall.empty_output,
 )
 def npu_nsa_select_attention_infer(call: _NsaCall) -> Tensor:
     """`npu_nsa_select_attention` for one token of each sequence, over a paged cache.
@@ -310,40 +312,19 @@ def npu_nsa_select_attention_infer(call: _NsaCall) -> Tensor:
     return from_bsnd(call.selection().attend(call.v.shape[-1]).output, call.layout)
 
 
-def _compress_gradient(
-    grad: Tensor, result0: Tensor, result2: Tensor, result3: Tensor, **given: Any
-) -> Arguments:
-    given["actual_seq_kvlen"] = given.pop("actual_cmp_seq_kvlen")
-    known = {"attention_in": result0, "softmax_max": result2, "softmax_sum": result3, **given}
-    gradients = torch.ops.npu.npu_fusion_attention_grad(
-        dy=grad, input_layout="TND", sparse_mode=1, **known
-    )
-    return dict(zip(("query", "key", "value"), gradients, strict=False))
+@npu_nsa_compress_attention.gradient
+def _(grad: Tensor, result0: Tensor, result2: Tensor, result3: Tensor, **given: Any) -> Arguments:
+    given |= {"dy": grad, "attention_in": result0, "softmax_max": result2, "softmax_sum": result3}
+    given |= {"input_layout": "TND", "sparse_mode": 1}
+    given["actual_seq_kvlen"] = given["actual_cmp_seq_kvlen"]
+    return dict(zip(_INPUTS, npu_fusion_attention_grad.delegate(given), strict=False))
 
 
-def _select_gradient(
-    grad: Tensor, result0: Tensor, result1: Tensor, result2: Tensor, **given: Any
-) -> Arguments:
-    known = {"attention_out": result0, "softmax_max": result1, "softmax_sum": result2, **given}
-    gradients = npu_nsa_select_attention_grad.overload(grad, **known)
-    return dict(zip(("query", "key", "value"), gradients, strict=True))
+@npu_nsa_select_attention.gradient
+def _(grad: Tensor, result0: Tensor, result1: Tensor, result2: Tensor, **given: Any) -> Arguments:
+    given |= {"attention_out": result0, "softmax_max": result1, "softmax_sum": result2}
+    return dict(zip(_INPUTS, npu_nsa_select_attention_grad.overload(grad, **given), strict=True))
 
-
-_names = [
-    "grad",
-    "result0",
-    "result2",
-    "result3",
-    "query",
-    "key",
-    "value",
-    "scale_value",
-    "head_num",
-]
-_names += ["atten_mask", "actual_seq_qlen", "actual_cmp_seq_kvlen"]
-npu_nsa_compress_attention.gradient(taking(_names, _compress_gradient))
-_names = ["grad", "result0", "result1", "result2", *npu_nsa_select_attention.argument_names]
-npu_nsa_select_attention.gradient(taking(_names, _select_gradient))
 
 _LENGTHS = {"actual_seq_qlen": [1, 3], "actual_seq_kvlen": [3, 7]}
 

@@ -1,6 +1,7 @@
 """Native sparse attention, first step: each window of keys or values becomes one token."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,8 +19,8 @@ from torch_npu._ops._core.checks import (
 from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops._lib.paging import blocks_in_use, places_of
 from torch_npu._ops.attention._layouts import as_list, lengths_from_ends
-from torch_npu._ops.attention._paging import blocks_in_use, gather_pages
 
 
 def _windows(input: Tensor, size: int, stride: int, ends: list[int] | None) -> Tensor:
@@ -122,9 +123,7 @@ def npu_nsa_compress_infer(
         tokens = first.unsqueeze(-1) + torch.arange(compress_block_size, device=input.device)
         slots = slot_mapping[sequences]
         check_in_range("slot_mapping", slots, 0, cache.shape[0])
-        cache[slots] = _weighted(
-            gather_pages(input, table, sequences.unsqueeze(-1), tokens), weight
-        )
+        cache[slots] = _weighted(input[places_of(input, table, sequences[:, None], tokens)], weight)
     return cache
 
 
@@ -153,17 +152,8 @@ def _(cache: Tensor) -> Tensor:
 
 
 @npu_nsa_compress.gradient
-def _(
-    grad: Tensor,
-    input: Tensor,
-    weight: Tensor,
-    compress_block_size: int,
-    compress_stride: int,
-    actual_seq_len: list[int] | None,
-) -> Arguments:
-    dinput, dweight = torch.ops.npu.npu_nsa_compress_grad(
-        grad, input, weight, compress_block_size, compress_stride, actual_seq_len=actual_seq_len
-    )
+def _(grad: Tensor, **given: Any) -> Arguments:
+    dinput, dweight = npu_nsa_compress_grad.delegate(given | {"grad": grad})
     return {"input": dinput, "weight": dweight}
 
 

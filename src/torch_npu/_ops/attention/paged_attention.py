@@ -9,11 +9,11 @@ from torch import Tensor
 
 from torch_npu._ops._core.checks import check_choice, check_dtype, check_float, check_shape
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.paging import blocks_in_use, compacted, one_block_each
 from torch_npu._ops._lib.scales import scale_values
 from torch_npu._ops.attention._atb import AtbCall, Mask, atb_operator, mask_for
-from torch_npu._ops.attention._core import attend
+from torch_npu._ops.attention._core import WORKSPACE, attend
 from torch_npu._ops.attention._dequantize import per_channel
-from torch_npu._ops.attention._paging import blocks_in_use, compacted, one_block_each
 
 _decoding = functools.partial(atb_operator, any_device=["context_lens"])
 _prefill = functools.partial(atb_operator, any_device=["context_lens", "seq_len"])
@@ -33,7 +33,7 @@ _NAMED_PREFIX_MASKS = {
     "_npu_paged_attention(Tensor query, Tensor key_cache, Tensor value_cache, int num_kv_heads,"
     " int num_heads, float scale_value, Tensor block_table, Tensor context_lens, Tensor(a!) out,"
     " *, Tensor? workspace=None) -> ()",
-    hints=["workspace"],
+    ignored=WORKSPACE,
 )
 def paged_attention(call: AtbCall) -> None:
     """Write softmax(scale_value * query @ key.T) @ value to `out`, for one token of each sequence.
@@ -49,7 +49,7 @@ def paged_attention(call: AtbCall) -> None:
     "_npu_paged_attention_get_workspace(Tensor query, Tensor key_cache, Tensor value_cache,"
     " int num_kv_heads, int num_heads, float scale_value, Tensor block_table, Tensor context_lens,"
     " Tensor(a!) out) -> Tensor",
-    fake=AtbCall.no_workspace,
+    fake_kernel=AtbCall.no_workspace,
 )
 def paged_attention_get_workspace(call: AtbCall) -> Tensor:
     """The `workspace` for `_npu_paged_attention`: empty, as it needs none here."""
@@ -61,7 +61,7 @@ def paged_attention_get_workspace(call: AtbCall) -> Tensor:
     " SymInt[] context_lens, *, Tensor? value_cache=None, Tensor? mask=None, int num_kv_heads=0,"
     " int num_heads=0, float scale_value=1.0, int mask_type=0, Tensor? workspace=None,"
     " Tensor(a!) out) -> Tensor(a!)",
-    hints=["workspace"],
+    ignored=WORKSPACE,
 )
 def paged_attention_v2(call: AtbCall) -> Tensor:
     """`_npu_paged_attention`. With `mask_type` 2, `mask` [sequences, heads, 1, keys] is added."""
@@ -72,7 +72,7 @@ def paged_attention_v2(call: AtbCall) -> Tensor:
     "_npu_paged_attention_v2_get_workspace(Tensor query, Tensor key_cache, Tensor block_table,"
     " SymInt[] context_lens, *, Tensor? value_cache=None, Tensor? mask=None, int num_kv_heads=0,"
     " int num_heads=0, float scale_value=1.0, int mask_type=0, Tensor(a!) out) -> Tensor",
-    fake=AtbCall.no_workspace,
+    fake_kernel=AtbCall.no_workspace,
 )
 def paged_attention_v2_get_workspace(call: AtbCall) -> Tensor:
     """The `workspace` for `_npu_paged_attention_v2`: empty, as it needs none here."""
@@ -93,7 +93,7 @@ def paged_attention_mla(call: AtbCall) -> None:
     "_npu_paged_attention_quant(Tensor query, Tensor key_cache, Tensor value_cache,"
     " int num_kv_heads, int num_heads, float scale_value, Tensor block_table, Tensor context_lens,"
     " int quant_type, int outdata_type, Tensor k_descale, Tensor v_descale, Tensor(a!) out) -> ()",
-    hints=["outdata_type"],
+    ignored={"outdata_type": "repeats the dtype of `out`"},
 )
 def paged_attention_quant(call: AtbCall) -> None:
     """`_npu_paged_attention` over an int8 cache. The result has the dtype of `out`.
@@ -183,7 +183,7 @@ def flash_attention_prefix_v2(call: AtbCall) -> Tensor:
     "npu_self_attention_prefix_encoder(Tensor query, Tensor key, Tensor value,"
     " Tensor block_tables, SymInt[] seqlen, SymInt[] kv_seqlen, int q_headnum, float qk_scale,"
     " int kv_headnum, *, Tensor? mask=None, Tensor? slopes=None, str? mask_type=None) -> Tensor",
-    fake=AtbCall.empty_output,
+    fake_kernel=AtbCall.empty_output,
 )
 def prefix_encoder(call: AtbCall) -> Tensor:
     """`_npu_flash_attention_prefix_v2`, with a name for each `mask_type`. The default is causal."""
@@ -198,7 +198,7 @@ def prefix_encoder(call: AtbCall) -> Tensor:
 )
 def prefix_encoder_out(call: AtbCall) -> Tensor:
     """`npu_self_attention_prefix_encoder`, into `output`."""
-    return call.write(call.results_of(prefix_encoder).unsqueeze(0))
+    return call.write(prefix_encoder.delegate(call.given).unsqueeze(0))
 
 
 def _inputs(make: Make, tokens: int = 2) -> tuple[Tensor, ...]:

@@ -1,6 +1,7 @@
 """ATB's operators that write tokens to a paged cache and read them back."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,7 +9,6 @@ from torch import Tensor
 from torch_npu._ops._core.checks import (
     INDICES,
     check_dtype,
-    check_in_range,
     check_rank,
     check_same_dtype,
     check_shape,
@@ -17,8 +17,9 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.nz import by_row, is_nz
+from torch_npu._ops._lib.paging import packed_places
 from torch_npu._ops._lib.slots import write_slots
-from torch_npu._ops.attention._atb import is_nz
 
 
 def _slots_of(name: str, tokens: Tensor, cache: Tensor, slots: Tensor) -> Tensor:
@@ -27,7 +28,7 @@ def _slots_of(name: str, tokens: Tensor, cache: Tensor, slots: Tensor) -> Tensor
     check_same_dtype(**{name: tokens, f"{name}_cache": cache})
     check_dtype("slot_indices", slots, INDICES)
     check_shape("slot_indices", slots, tokens.shape[:1])
-    view = cache.transpose(1, 2) if is_nz(cache, *tokens.shape[1:]) else cache
+    view = by_row(cache) if is_nz(cache, *tokens.shape[1:]) else cache
     if view.dim() < 3 or view.shape[2:].numel() != tokens.shape[1:].numel():
         fail(
             f"{name}_cache must be [blocks, block_size, {tokens.shape[1]}, {tokens.shape[2]}], "
@@ -69,26 +70,38 @@ def reshape_and_cache_siso(key: Tensor, key_cache: Tensor, slot_indices: Tensor)
     _store(slot_indices, key=(key, key_cache))
 
 
-@operator(
-    "npu_paged_cache_load(Tensor key_cache, Tensor value_cache, Tensor block_table,"
-    " Tensor context_lens, *, Tensor? seq_starts=None, bool cumsum=False) -> (Tensor, Tensor)",
-    evidence="upstream test",
-)
-def paged_cache_load(
-    key_cache: Tensor,
-    value_cache: Tensor,
+def _places(
+    cache: Tensor,
+    count: int | None,
     block_table: Tensor,
     context_lens: Tensor,
     seq_starts: Tensor | None,
     cumsum: bool,
 ) -> tuple[Tensor, Tensor]:
+    """The block and the offset of each token. There must be `count` of them, if that is given."""
+    lengths = context_lens.diff() if cumsum else context_lens
+    if len(lengths) > len(block_table):
+        fail(f"block_table needs a row for {len(lengths)} sequences, but has {len(block_table)}")
+    check_values(lengths >= 0, "context_lens must not stand for a negative length")
+    count = max(int(lengths.sum()), 0) if count is None else count
+    check_values(lengths.sum() == count, "context_lens must add up to the number of tokens in key")
+    check_shape("seq_starts", seq_starts, lengths.shape)
+    return packed_places(cache, block_table, lengths, seq_starts, count)[0]
+
+
+@operator(
+    "npu_paged_cache_load(Tensor key_cache, Tensor value_cache, Tensor block_table,"
+    " Tensor context_lens, *, Tensor? seq_starts=None, bool cumsum=False) -> (Tensor, Tensor)",
+    evidence="upstream test",
+    arguments_of=_places,
+)
+def paged_cache_load(key_cache: Tensor, value_cache: Tensor, **given: Any) -> tuple[Tensor, Tensor]:
     """Read `context_lens[i]` tokens of sequence i from a paged cache, as [tokens, heads, size].
 
     Reading begins with the block that holds token `seq_starts[i]`. With `cumsum`, `context_lens`
     is zero followed by the running sums of the lengths.
     """
-    lengths = _lengths(context_lens, cumsum)
-    places = _places(key_cache, block_table, lengths, seq_starts, max(int(lengths.sum()), 0))
+    places = _places(key_cache, None, **given)
     return key_cache[places], value_cache[places]
 
 
@@ -97,49 +110,16 @@ def paged_cache_load(
     " Tensor context_lens, *, Tensor? seq_starts=None, bool cumsum=False, Tensor(a!) key,"
     " Tensor(b!) value) -> (Tensor(a!), Tensor(b!))",
     evidence="upstream test",
+    arguments_of=_places,
 )
 def paged_cache_load_out(
-    key_cache: Tensor,
-    value_cache: Tensor,
-    block_table: Tensor,
-    context_lens: Tensor,
-    seq_starts: Tensor | None,
-    cumsum: bool,
-    key: Tensor,
-    value: Tensor,
+    key_cache: Tensor, value_cache: Tensor, key: Tensor, value: Tensor, **given: Any
 ) -> tuple[Tensor, Tensor]:
     """`npu_paged_cache_load`, into `key` and `value`."""
-    places = _places(key_cache, block_table, _lengths(context_lens, cumsum), seq_starts, len(key))
+    places = _places(key_cache, len(key), **given)
     check_shape("key", key, [len(key), *key_cache.shape[2:]])
     check_shape("value", value, [len(key), *value_cache.shape[2:]])
     return key.copy_(key_cache[places]), value.copy_(value_cache[places])
-
-
-def _lengths(context_lens: Tensor, cumsum: bool) -> Tensor:
-    return context_lens.diff() if cumsum else context_lens
-
-
-def _places(
-    cache: Tensor, block_table: Tensor, lengths: Tensor, starts: Tensor | None, count: int
-) -> tuple[Tensor, Tensor]:
-    """The block and the offset of each of the `count` tokens."""
-    block_count, block_size = cache.shape[:2]
-    if len(lengths) > len(block_table):
-        fail(f"block_table needs a row for {len(lengths)} sequences, but has {len(block_table)}")
-    check_values(lengths >= 0, "context_lens must not stand for a negative length")
-    check_values(lengths.sum() == count, "context_lens must add up to the number of tokens in key")
-    ends, order = lengths.cumsum(0), torch.arange(count, device=lengths.device)
-    sequences = torch.searchsorted(ends, order, right=True)
-    tokens = order - (ends - lengths)[sequences]
-    entries = tokens // block_size
-    if starts is not None:
-        check_shape("seq_starts", starts, lengths.shape)
-        entries = entries + starts[sequences] // block_size
-    message = "block_table must have a column for each block that context_lens and seq_starts reach"
-    check_values((entries >= 0) & (entries < block_table.shape[1]), message)
-    blocks = block_table[sequences, entries].long()
-    check_in_range("block_table", blocks, 0, block_count)
-    return blocks, tokens % block_size
 
 
 @paged_cache_load.check

@@ -9,18 +9,19 @@ import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Span
+from torch_npu._ops._core.calls import Call
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
     check_same_dtype,
     check_shape,
+    check_together,
     fail,
     not_implemented,
 )
-from torch_npu._ops._core.declaration import Arguments
+from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import FLOAT8, INT8, decode, element_of
-from torch_npu._ops.attention._calls import Call, taking
 from torch_npu._ops.attention._layouts import (
     as_list,
     banded,
@@ -82,12 +83,10 @@ class _SparseCall(Call):
         self.paged = self.layout_kv == "PA_BSND"
         if self.paged != (self.block_table is not None):
             fail("block_table and layout_kv='PA_BSND' must be given together")
-        if (self.query_rope is None) != (self.key_rope is None):
-            fail("query_rope and key_rope must be given together")
+        check_together(query_rope=self.query_rope, key_rope=self.key_rope)
         check_float(query=self.query, sinks=self.sinks)
         self.q, self.k, self.v = map(self.in_bsnd, ("query", "key", "value"))
-        if self.sinks is not None:
-            check_shape("sinks", self.sinks, [self.q.shape[2]])
+        check_shape("sinks", self.sinks, [self.q.shape[2]])
         if self.k.shape[2] == 0 or self.q.shape[2] % self.k.shape[2]:
             fail(f"{self.q.shape[2]} query heads cannot share {self.k.shape[2]} key heads")
 
@@ -151,7 +150,12 @@ class _SparseCall(Call):
         return Attended(self.q.new_empty(*shape, value_size), *statistics)
 
 
-_operator = functools.partial(_SparseCall.operator, evidence="manual", hints=["attention_mode"])
+_operator = functools.partial(
+    operator,
+    call=_SparseCall,
+    evidence="manual",
+    ignored={"attention_mode": "names the latent form of attention, the only one that there is"},
+)
 
 
 @_operator(
@@ -163,7 +167,7 @@ _operator = functools.partial(_SparseCall.operator, evidence="manual", hints=["a
     " int attention_mode=0, bool return_softmax_lse=False, Tensor? sinks=None) -> (Tensor, Tensor,"
     " Tensor)",
     differentiable=[0],
-    fake=lambda call: call.results(call.empty(call.v.shape[-1])),
+    fake_kernel=lambda call: call.results(call.empty(call.v.shape[-1])),
 )
 def npu_sparse_flash_attention(call: _SparseCall) -> tuple[Tensor, ...]:
     """Return softmax(scale_value * (query @ key.T + query_rope @ key_rope.T)) @ value, sparsely.
@@ -179,11 +183,6 @@ def npu_sparse_flash_attention(call: _SparseCall) -> tuple[Tensor, ...]:
     return call.results(call.selection().attend(call.v.shape[-1]))
 
 
-def _fake_gradients(call: _SparseCall) -> tuple[Tensor, ...]:
-    inputs = (getattr(call, name) for name in _INPUTS)
-    return tuple(call.query.new_empty(0) if t is None else torch.empty_like(t) for t in inputs)
-
-
 @_operator(
     "npu_sparse_flash_attention_grad(Tensor query, Tensor key, Tensor value,"
     " Tensor sparse_indices, Tensor d_out, Tensor out, Tensor softmax_max, Tensor softmax_sum,"
@@ -192,7 +191,7 @@ def _fake_gradients(call: _SparseCall) -> tuple[Tensor, ...]:
     " int? sparse_mode=3, int? pre_tokens=9223372036854775807,"
     " int? next_tokens=9223372036854775807, int? attention_mode=0) -> (Tensor, Tensor, Tensor,"
     " Tensor, Tensor)",
-    fake=_fake_gradients,
+    fake_kernel=lambda call: call.empty_gradients(_INPUTS),
 )
 def npu_sparse_flash_attention_grad(call: _SparseCall) -> tuple[Tensor, ...]:
     """The gradients of `npu_sparse_flash_attention` for query, key, value and the rotary parts."""
@@ -227,9 +226,8 @@ def npu_sparse_flash_attention_grad(call: _SparseCall) -> tuple[Tensor, ...]:
     )
 
 
-def _gradient(
-    grad: Tensor, result0: Tensor, result1: Tensor, result2: Tensor, **given: Any
-) -> Arguments:
+@npu_sparse_flash_attention.gradient
+def _(grad: Tensor, result0: Tensor, result1: Tensor, result2: Tensor, **given: Any) -> Arguments:
     if given["block_table"] is not None or given["sinks"] is not None:
         raise NotImplementedError(
             "npu_sparse_flash_attention has no gradient with a paged cache or sinks"
@@ -238,16 +236,9 @@ def _gradient(
         _, result1, result2 = npu_sparse_flash_attention.overload(
             **given | {"return_softmax_lse": True}
         )
-    known = {"d_out": grad, "out": result0, "softmax_max": result1, "softmax_sum": result2, **given}
-    names = npu_sparse_flash_attention_grad.argument_names
-    gradients = npu_sparse_flash_attention_grad.overload(
-        *(known[_SparseCall.renamed.get(name, name)] for name in names)
-    )
-    return dict(zip(_INPUTS, gradients, strict=True))
-
-
-_names = ["grad", "result0", "result1", "result2", *npu_sparse_flash_attention.argument_names]
-npu_sparse_flash_attention.gradient(taking(_names, _gradient))
+    given |= {"d_out": grad, "out": result0, "softmax_max": result1, "softmax_sum": result2}
+    given |= {name: given[field] for name, field in _SparseCall.renamed.items()}
+    return dict(zip(_INPUTS, npu_sparse_flash_attention_grad.delegate(given), strict=True))
 
 
 def _latent_size(call: _SparseCall) -> int:
@@ -263,7 +254,7 @@ def _latent_size(call: _SparseCall) -> int:
     " int pre_tokens=9223372036854775807, int next_tokens=9223372036854775807,"
     " int attention_mode=0, int quant_scale_repo_mode=1, int tile_size=128, int rope_head_dim=64,"
     " int? key_dtype=None, int? value_dtype=None, Tensor? sinks=None) -> Tensor",
-    fake=lambda call: call.results(call.empty(_latent_size(call)))[0],
+    fake_kernel=lambda call: call.results(call.empty(_latent_size(call)))[0],
 )
 def npu_kv_quant_sparse_flash_attention(call: _SparseCall) -> Tensor:
     """`npu_sparse_flash_attention` over a cache of 8-bit latent keys, which are the values too.

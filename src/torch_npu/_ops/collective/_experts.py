@@ -1,7 +1,7 @@
 """Where experts live, and so where each of a rank's tokens must go.
 
 A *bucket* is one expert on one rank. The shared experts' ranks come first, with one bucket each,
-and the routed experts follow in equal shares. Slots and rows are as in `moe/_routing.py`.
+and the routed experts follow in equal shares. Slots and rows are as in `_lib/routing.py`.
 """
 
 from typing import NamedTuple
@@ -18,6 +18,8 @@ from torch_npu._ops._core.checks import (
     not_implemented,
 )
 from torch_npu._ops._lib.routing import numbers
+
+NO_TENSOR_GROUP = dict.fromkeys(("group_tp", "tp_rank_id"), "`tp_world_size` must be 0 or 1")
 
 
 class Placement(NamedTuple):

@@ -1,150 +1,30 @@
 """Expert parallelism: the experts' results go back to their tokens, and are summed there."""
 
+from typing import Any
+
 import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._ops._core.checks import check_float, check_rank, check_shape, check_values, fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._lib.numerics import widen
+from torch_npu._ops._lib.rms import rms_normalize
 from torch_npu._ops._lib.routing import combine, invert, sizes_of, sort_by_expert, take
-from torch_npu._ops.collective._experts import Placement, active_slots, check_no_tensor_parallelism
+from torch_npu._ops.collective._experts import (
+    NO_TENSOR_GROUP,
+    Placement,
+    active_slots,
+    check_no_tensor_parallelism,
+)
 from torch_npu._ops.collective._group import Group, regrouping
 
-# A chip's shortcuts to what expert_ids and expert_scales say anyway, and the unused tensor group.
-_REDUNDANT = ["expand_scales", "global_bs", "tp_send_counts", "group_tp", "tp_rank_id"]
-
-
-@operator(
-    "npu_moe_distribute_combine_v2(Tensor expand_x, Tensor expert_ids,"
-    " Tensor assist_info_for_combine, Tensor ep_send_counts, Tensor expert_scales, str group_ep,"
-    " int ep_world_size, int ep_rank_id, int moe_expert_num, *, Tensor? tp_send_counts=None,"
-    " Tensor? x_active_mask=None, Tensor? expand_scales=None, Tensor? shared_expert_x=None,"
-    " Tensor? elastic_info=None, Tensor? ori_x=None, Tensor? const_expert_alpha_1=None,"
-    " Tensor? const_expert_alpha_2=None, Tensor? const_expert_v=None,"
-    ' Tensor? performance_info=None, str group_tp="", int tp_world_size=0, int tp_rank_id=0,'
-    " int expert_shard_type=0, int shared_expert_num=1, int shared_expert_rank_num=0,"
-    ' int global_bs=0, int comm_quant_mode=0, str comm_alg="", int zero_expert_num=0,'
-    " int copy_expert_num=0, int const_expert_num=0) -> Tensor",
-    evidence="manual",
-    hints=[*_REDUNDANT, "assist_info_for_combine", "comm_alg"],
-    on_npu=True,
-)
-def npu_moe_distribute_combine_v2(
-    expand_x: Tensor,
-    expert_ids: Tensor,
-    ep_send_counts: Tensor,
-    expert_scales: Tensor,
-    group_ep: str,
-    ep_world_size: int,
-    ep_rank_id: int,
-    moe_expert_num: int,
-    x_active_mask: Tensor | None,
-    shared_expert_x: Tensor | None,
-    tp_world_size: int,
-    shared_expert_num: int,
-    shared_expert_rank_num: int,
-    ori_x: Tensor | None,
-    const_expert_alpha_1: Tensor | None,
-    const_expert_alpha_2: Tensor | None,
-    const_expert_v: Tensor | None,
-    zero_expert_num: int,
-    copy_expert_num: int,
-    const_expert_num: int,
-) -> Tensor:
-    """Send the experts' results back the way of `npu_moe_distribute_dispatch_v2`, and sum them.
-
-    Each token gets the sum of expert_scales * result over its choices, plus the shared experts'
-    results and `shared_expert_x`. A zero expert's result is 0, a copy expert's is `ori_x`, and a
-    constant expert's is const_expert_alpha_1 * ori_x + const_expert_alpha_2 * const_expert_v.
-    Choices where `x_active_mask` is false add nothing.
-    """
-    return _combine(**locals()).to(expand_x.dtype)
-
-
-@operator(
-    "npu_moe_distribute_combine(Tensor expand_x, Tensor expert_ids, Tensor expand_idx,"
-    " Tensor ep_send_counts, Tensor expert_scales, str group_ep, int ep_world_size,"
-    " int ep_rank_id, int moe_expert_num, *, Tensor? tp_send_counts=None,"
-    " Tensor? x_active_mask=None, Tensor? activation_scale=None, Tensor? weight_scale=None,"
-    " Tensor? group_list=None, Tensor? expand_scales=None, Tensor? shared_expert_x=None,"
-    ' str group_tp="", int tp_world_size=0, int tp_rank_id=0, int expert_shard_type=0,'
-    " int shared_expert_num=1, int shared_expert_rank_num=0, int global_bs=0, int out_dtype=0,"
-    " int comm_quant_mode=0, int group_list_type=0) -> Tensor",
-    evidence="manual",
-    hints=[*_REDUNDANT, "expand_idx"],
-    on_npu=True,
-)
-def npu_moe_distribute_combine(
-    expand_x: Tensor,
-    expert_ids: Tensor,
-    ep_send_counts: Tensor,
-    expert_scales: Tensor,
-    group_ep: str,
-    ep_world_size: int,
-    ep_rank_id: int,
-    moe_expert_num: int,
-    x_active_mask: Tensor | None,
-    shared_expert_x: Tensor | None,
-    tp_world_size: int,
-    shared_expert_num: int,
-    shared_expert_rank_num: int,
-) -> Tensor:
-    """`npu_moe_distribute_combine_v2`, for the results of `npu_moe_distribute_dispatch`."""
-    return _combine(**locals()).to(expand_x.dtype)
-
-
-@operator(
-    "npu_moe_distribute_combine_add_rms_norm(Tensor expand_x, Tensor expert_ids,"
-    " Tensor expand_idx, Tensor ep_send_counts, Tensor expert_scales, Tensor residual_x,"
-    " Tensor gamma, str group_ep, int ep_world_size, int ep_rank_id, int moe_expert_num, *,"
-    " Tensor? tp_send_counts=None, Tensor? x_active_mask=None, Tensor? activation_scale=None,"
-    " Tensor? weight_scale=None, Tensor? group_list=None, Tensor? expand_scales=None,"
-    " Tensor? shared_expert_x=None, Tensor? elastic_info=None, Tensor? ori_x=None,"
-    " Tensor? const_expert_alpha_1=None, Tensor? const_expert_alpha_2=None,"
-    ' Tensor? const_expert_v=None, str group_tp="", int tp_world_size=0, int tp_rank_id=0,'
-    " int expert_shard_type=0, int shared_expert_num=1, int shared_expert_rank_num=0,"
-    " int global_bs=0, int out_dtype=0, int comm_quant_mode=0, int group_list_type=0,"
-    ' str comm_alg="", float norm_eps=1e-06, int zero_expert_num=0, int copy_expert_num=0,'
-    " int const_expert_num=0) -> (Tensor, Tensor, Tensor)",
-    evidence="manual",
-    hints=[*_REDUNDANT, "expand_idx", "comm_alg"],
-    on_npu=True,
-)
-def npu_moe_distribute_combine_add_rms_norm(
-    residual_x: Tensor,
-    gamma: Tensor,
-    norm_eps: float,
-    expand_x: Tensor,
-    expert_ids: Tensor,
-    ep_send_counts: Tensor,
-    expert_scales: Tensor,
-    group_ep: str,
-    ep_world_size: int,
-    ep_rank_id: int,
-    moe_expert_num: int,
-    x_active_mask: Tensor | None,
-    shared_expert_x: Tensor | None,
-    tp_world_size: int,
-    shared_expert_num: int,
-    shared_expert_rank_num: int,
-    ori_x: Tensor | None,
-    const_expert_alpha_1: Tensor | None,
-    const_expert_alpha_2: Tensor | None,
-    const_expert_v: Tensor | None,
-    zero_expert_num: int,
-    copy_expert_num: int,
-    const_expert_num: int,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return (x * rstd * gamma, rstd, x), for x = `npu_moe_distribute_combine_v2` + residual_x.
-
-    rstd is 1 / sqrt(mean(x ** 2) + norm_eps), in float32. x has shape [tokens, 1, hidden].
-    """
-    arguments = {k: v for k, v in locals().items() if k not in ("residual_x", "gamma", "norm_eps")}
-    check_shape("residual_x", residual_x, [expert_ids.shape[0], 1, expand_x.shape[1]])
-    check_shape("gamma", gamma, expand_x.shape[1:])
-    x = _combine(**arguments)[:, None] + residual_x
-    rstd = (x.square().mean(-1, keepdim=True) + norm_eps).rsqrt()
-    return (x * rstd * gamma).to(expand_x.dtype), rstd.float(), x.to(expand_x.dtype)
+_IMPLIED = "follows from `expert_ids`"
+_REDUNDANT = {
+    **NO_TENSOR_GROUP,
+    "tp_send_counts": NO_TENSOR_GROUP["group_tp"],
+    "expand_scales": "repeats `expert_scales`, as they arrived",
+    "global_bs": "only sizes a chip's buffers",
+}
 
 
 def _combine(
@@ -206,6 +86,86 @@ def _combine(
         constants = expert_ids.long() - first_constant
         y = y + combine(gain, constants, weights) * original + combine(shift, constants, weights)
     return y
+
+
+@operator(
+    "npu_moe_distribute_combine_v2(Tensor expand_x, Tensor expert_ids,"
+    " Tensor assist_info_for_combine, Tensor ep_send_counts, Tensor expert_scales, str group_ep,"
+    " int ep_world_size, int ep_rank_id, int moe_expert_num, *, Tensor? tp_send_counts=None,"
+    " Tensor? x_active_mask=None, Tensor? expand_scales=None, Tensor? shared_expert_x=None,"
+    " Tensor? elastic_info=None, Tensor? ori_x=None, Tensor? const_expert_alpha_1=None,"
+    " Tensor? const_expert_alpha_2=None, Tensor? const_expert_v=None,"
+    ' Tensor? performance_info=None, str group_tp="", int tp_world_size=0, int tp_rank_id=0,'
+    " int expert_shard_type=0, int shared_expert_num=1, int shared_expert_rank_num=0,"
+    ' int global_bs=0, int comm_quant_mode=0, str comm_alg="", int zero_expert_num=0,'
+    " int copy_expert_num=0, int const_expert_num=0) -> Tensor",
+    evidence="manual",
+    hints=["comm_alg"],
+    ignored={**_REDUNDANT, "assist_info_for_combine": _IMPLIED},
+    on_npu=True,
+    arguments_of=_combine,
+)
+def npu_moe_distribute_combine_v2(expand_x: Tensor, **others: Any) -> Tensor:
+    """Send the experts' results back the way of `npu_moe_distribute_dispatch_v2`, and sum them.
+
+    Each token gets the sum of expert_scales * result over its choices, plus the shared experts'
+    results and `shared_expert_x`. A zero expert's result is 0, a copy expert's is `ori_x`, and a
+    constant expert's is const_expert_alpha_1 * ori_x + const_expert_alpha_2 * const_expert_v.
+    Choices where `x_active_mask` is false add nothing.
+    """
+    return _combine(expand_x, **others).to(expand_x.dtype)
+
+
+@operator(
+    "npu_moe_distribute_combine(Tensor expand_x, Tensor expert_ids, Tensor expand_idx,"
+    " Tensor ep_send_counts, Tensor expert_scales, str group_ep, int ep_world_size,"
+    " int ep_rank_id, int moe_expert_num, *, Tensor? tp_send_counts=None,"
+    " Tensor? x_active_mask=None, Tensor? activation_scale=None, Tensor? weight_scale=None,"
+    " Tensor? group_list=None, Tensor? expand_scales=None, Tensor? shared_expert_x=None,"
+    ' str group_tp="", int tp_world_size=0, int tp_rank_id=0, int expert_shard_type=0,'
+    " int shared_expert_num=1, int shared_expert_rank_num=0, int global_bs=0, int out_dtype=0,"
+    " int comm_quant_mode=0, int group_list_type=0) -> Tensor",
+    evidence="manual",
+    ignored={**_REDUNDANT, "expand_idx": _IMPLIED},
+    on_npu=True,
+    arguments_of=_combine,
+)
+def npu_moe_distribute_combine(expand_x: Tensor, **others: Any) -> Tensor:
+    """`npu_moe_distribute_combine_v2`, for the results of `npu_moe_distribute_dispatch`."""
+    return _combine(expand_x, **others).to(expand_x.dtype)
+
+
+@operator(
+    "npu_moe_distribute_combine_add_rms_norm(Tensor expand_x, Tensor expert_ids,"
+    " Tensor expand_idx, Tensor ep_send_counts, Tensor expert_scales, Tensor residual_x,"
+    " Tensor gamma, str group_ep, int ep_world_size, int ep_rank_id, int moe_expert_num, *,"
+    " Tensor? tp_send_counts=None, Tensor? x_active_mask=None, Tensor? activation_scale=None,"
+    " Tensor? weight_scale=None, Tensor? group_list=None, Tensor? expand_scales=None,"
+    " Tensor? shared_expert_x=None, Tensor? elastic_info=None, Tensor? ori_x=None,"
+    " Tensor? const_expert_alpha_1=None, Tensor? const_expert_alpha_2=None,"
+    ' Tensor? const_expert_v=None, str group_tp="", int tp_world_size=0, int tp_rank_id=0,'
+    " int expert_shard_type=0, int shared_expert_num=1, int shared_expert_rank_num=0,"
+    " int global_bs=0, int out_dtype=0, int comm_quant_mode=0, int group_list_type=0,"
+    ' str comm_alg="", float norm_eps=1e-06, int zero_expert_num=0, int copy_expert_num=0,'
+    " int const_expert_num=0) -> (Tensor, Tensor, Tensor)",
+    evidence="manual",
+    hints=["comm_alg"],
+    ignored={**_REDUNDANT, "expand_idx": _IMPLIED},
+    on_npu=True,
+    arguments_of=_combine,
+)
+def npu_moe_distribute_combine_add_rms_norm(
+    expand_x: Tensor, residual_x: Tensor, gamma: Tensor, norm_eps: float, **others: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return (x * rstd * gamma, rstd, x), for x = `npu_moe_distribute_combine_v2` + residual_x.
+
+    rstd is 1 / sqrt(mean(x ** 2) + norm_eps), in float32. x has shape [tokens, 1, hidden].
+    """
+    check_shape("residual_x", residual_x, [others["expert_ids"].shape[0], 1, expand_x.shape[1]])
+    check_shape("gamma", gamma, expand_x.shape[1:])
+    x = _combine(expand_x, **others)[:, None] + residual_x
+    y, rstd = rms_normalize(x, gamma, norm_eps)
+    return y.to(expand_x.dtype), rstd.float(), x.to(expand_x.dtype)
 
 
 def _send_back(

@@ -1,5 +1,7 @@
 """Expert parallelism: tokens go to the ranks of the experts that they chose."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,7 +18,12 @@ from torch_npu._ops._core.checks import (
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._lib.routing import invert, sort_by_expert
 from torch_npu._ops._lib.scales import dynamic_quantize
-from torch_npu._ops.collective._experts import Placement, active_slots, check_no_tensor_parallelism
+from torch_npu._ops.collective._experts import (
+    NO_TENSOR_GROUP,
+    Placement,
+    active_slots,
+    check_no_tensor_parallelism,
+)
 from torch_npu._ops.collective._group import Group, regrouping
 
 Dispatched = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
@@ -24,8 +31,6 @@ Dispatched = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
 _DYNAMIC_INT8 = 2
 _ASSIST_WORDS = 128
 _RANKS_IN_A_SERVER = 8
-# Without tensor parallelism, which no current chip offers here, these two name nothing.
-_UNUSED = ["group_tp", "tp_rank_id"]
 
 
 @operator(
@@ -38,7 +43,8 @@ _UNUSED = ["group_tp", "tp_rank_id"]
     " int copy_expert_num=0, int const_expert_num=0, int? y_dtype=None, int? x_dtype=None,"
     " int? scales_dtype=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
     evidence="manual",
-    hints=[*_UNUSED, "comm_alg"],
+    hints=["comm_alg"],
+    ignored=NO_TENSOR_GROUP,
     on_npu=True,
 )
 def npu_moe_distribute_dispatch_v2(
@@ -126,31 +132,16 @@ def npu_moe_distribute_dispatch_v2(
     " int quant_mode=0, int global_bs=0, int expert_token_nums_type=1) -> (Tensor, Tensor,"
     " Tensor, Tensor, Tensor, Tensor, Tensor)",
     evidence="manual",
-    hints=_UNUSED,
+    ignored=NO_TENSOR_GROUP,
+    arguments_of=npu_moe_distribute_dispatch_v2.reference,
     on_npu=True,
 )
-def npu_moe_distribute_dispatch(
-    x: Tensor,
-    expert_ids: Tensor,
-    group_ep: str,
-    ep_world_size: int,
-    ep_rank_id: int,
-    moe_expert_num: int,
-    scales: Tensor | None,
-    x_active_mask: Tensor | None,
-    expert_scales: Tensor | None,
-    tp_world_size: int,
-    shared_expert_num: int,
-    shared_expert_rank_num: int,
-    quant_mode: int,
-    global_bs: int,
-    expert_token_nums_type: int,
-) -> Dispatched:
+def npu_moe_distribute_dispatch(expert_ids: Tensor, **others: Any) -> Dispatched:
     """`npu_moe_distribute_dispatch_v2`, for `npu_moe_distribute_combine`.
 
     Its third result, expand_idx, is each choice's place among this rank's tokens for that expert.
     """
-    results = npu_moe_distribute_dispatch_v2(**locals())
+    results = npu_moe_distribute_dispatch_v2(expert_ids=expert_ids, **others)
     return *results[:2], results[2][: expert_ids.numel()].clone(), *results[3:]
 
 
@@ -171,8 +162,7 @@ def _(
     check_shape("expert_ids", expert_ids, [x.shape[0], expert_ids.shape[1]])
     check_choice("expert_token_nums_type", expert_token_nums_type, [0, 1])
     check_no_tensor_parallelism(tp_world_size)
-    if expert_scales is not None:
-        check_shape("expert_scales", expert_scales, expert_ids.shape)
+    check_shape("expert_scales", expert_scales, expert_ids.shape)
     if quant_mode not in (0, _DYNAMIC_INT8):
         not_implemented(f"quant_mode={quant_mode}")
     if x.dtype == torch.int32:

@@ -4,11 +4,15 @@ Counts list tokens by rank and then by that rank's (or this rank's) local expert
 tokens lie in that order. For the products, they lie by local expert and then by rank.
 """
 
+import dataclasses
+import functools
+
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import check_choice, check_float, check_rank, fail
-from torch_npu._ops._core.declaration import Arguments, operator
+from torch_npu._ops._core.calls import Call
+from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_together, fail
+from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._lib.routing import take
 from torch_npu._ops._lib.scales import is_e8m0
 from torch_npu._ops.collective._group import Group, regrouping
@@ -23,7 +27,6 @@ class _Route:
     def __init__(
         self, group: Group, weight: Tensor, at_sources: list[int], at_experts: list[int]
     ) -> None:
-        check_rank("gmm_weight", weight, 3)
         experts = weight.shape[0]
         for counts in (at_sources, at_experts):
             if len(counts) != group.size * experts or min(counts, default=-1) < 0:
@@ -68,36 +71,98 @@ def _part(factor: Factor, index: slice | int) -> Factor:
     return factor._replace(values=factor.values[index])
 
 
-def _shared_expert(x: Tensor | None, weight: Tensor | None, transposed: bool) -> Tensor | None:
-    if x is None or weight is None:
-        return None
-    right = Factor("mm_weight", weight.mT if transposed else weight)
-    return multiply(Factor("mm_x", x), right).to(x.dtype)
+@dataclasses.dataclass
+class _Exchange(Call):
+    gmm_x: Tensor
+    gmm_weight: Tensor
+    hcom: str
+    ep_world_size: int
+    send_counts: list[int]
+    recv_counts: list[int]
+    mm_x: Tensor | None
+    mm_weight: Tensor | None
+    trans_gmm_weight: bool = False
+    trans_mm_weight: bool = False
+    permute_out_flag: bool = False
+    # The quantized operators'.
+    gmm_x_scale: Tensor | None = None
+    gmm_weight_scale: Tensor | None = None
+    mm_x_scale: Tensor | None = None
+    mm_weight_scale: Tensor | None = None
+    gmm_x_quant_mode: int | None = None
+    gmm_weight_quant_mode: int | None = None
+    mm_x_quant_mode: int | None = None
+    mm_weight_quant_mode: int | None = None
+    gmm_x_dtype: int | None = None
+    gmm_weight_dtype: int | None = None
+    mm_x_dtype: int | None = None
+    mm_weight_dtype: int | None = None
+    gmm_x_scale_dtype: int | None = None
+    gmm_weight_scale_dtype: int | None = None
+    mm_x_scale_dtype: int | None = None
+    mm_weight_scale_dtype: int | None = None
+    gmm_y_dtype: int | None = None
+    mm_y_dtype: int | None = None
+    group_size: list[int] | None = None
+
+    def there(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        x, weight, mm_y = self._factor("gmm_x"), self._factor("gmm_weight"), self._shared_expert()
+        route = self._route(self.send_counts, self.recv_counts)
+        x = x._replace(values=route.to_experts(x.values))
+        if x.scale is not None and x.has_row_scales:
+            x = x._replace(scale=route.to_experts(x.scale))
+        y = route.multiply(x, weight, self.group_size).to(self._dtype("gmm"))
+        return y, mm_y, x.values if self.permute_out_flag else None
+
+    def back(self) -> tuple[Tensor, Tensor | None]:
+        x, weight, mm_y = self._factor("gmm_x"), self._factor("gmm_weight"), self._shared_expert()
+        route = self._route(self.recv_counts, self.send_counts)
+        y = route.multiply(x, weight, self.group_size).to(self._dtype("gmm"))
+        return route.to_sources(y), mm_y
+
+    def _route(self, at_sources: list[int], at_experts: list[int]) -> _Route:
+        group = Group(self.hcom, self.gmm_x, self.ep_world_size)
+        return _Route(group, self.gmm_weight, at_sources, at_experts)
+
+    def _shared_expert(self) -> Tensor | None:
+        if self.mm_x is None:
+            return None
+        y = multiply(self._factor("mm_x"), self._factor("mm_weight"), None, self.group_size)
+        return y.to(self._dtype("mm"))
+
+    def _dtype(self, product: str) -> torch.dtype:
+        default = self.given[f"{product}_x"].dtype if self.gmm_x_scale is None else None
+        return result_dtype(f"{product}_y_dtype", self.given.get(f"{product}_y_dtype"), default)
+
+    def _factor(self, name: str) -> Factor:
+        """The matrix `name`, from the arguments that are named after it."""
+        given = self.given
+        if self.gmm_x_scale is None:
+            return Factor(name, given[name].mT if given.get(f"trans_{name}") else given[name])
+        scale, scale_dtype = given[f"{name}_scale"], given[f"{name}_scale_dtype"]
+        if scale is None:
+            fail(f"{name} needs {name}_scale")
+        factor = Factor(name, given[name], scale, given[f"{name}_dtype"], scale_dtype)
+        mode = _MX if is_e8m0(scale, scale_dtype) else _PER_TENSOR
+        if mode == _PER_TENSOR and factor.has_row_scales:
+            shape = list(scale.shape)
+            fail(f"{name}_scale must hold one value or MX exponents, but has shape {shape}")
+        check_choice(f"{name}_quant_mode for this scale", given[f"{name}_quant_mode"], [mode, None])
+        return factor
 
 
-@operator(
+_operator = functools.partial(operator, call=_Exchange, hints=["comm_mode"], on_npu=True)
+
+
+@_operator(
     "npu_alltoallv_gmm(Tensor gmm_x, Tensor gmm_weight, str hcom, int ep_world_size,"
     " int[] send_counts, int[] recv_counts, *, Tensor? send_counts_tensor=None,"
     " Tensor? recv_counts_tensor=None, Tensor? mm_x=None, Tensor? mm_weight=None,"
     " bool trans_gmm_weight=False, bool trans_mm_weight=False, bool permute_out_flag=False,"
     " str? comm_mode=None) -> (Tensor, Tensor, Tensor)",
     evidence="manual",
-    hints=["comm_mode"],
-    on_npu=True,
 )
-def npu_alltoallv_gmm(
-    gmm_x: Tensor,
-    gmm_weight: Tensor,
-    hcom: str,
-    ep_world_size: int,
-    send_counts: list[int],
-    recv_counts: list[int],
-    mm_x: Tensor | None,
-    mm_weight: Tensor | None,
-    trans_gmm_weight: bool,
-    trans_mm_weight: bool,
-    permute_out_flag: bool,
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
+def npu_alltoallv_gmm(call: _Exchange) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """Send tokens to their experts' ranks, and multiply those that arrive by their expert's weight.
 
     With e experts on each rank, `send_counts[r * e + j]` tokens go to expert j of rank r, and
@@ -105,44 +170,24 @@ def npu_alltoallv_gmm(
     expert and then by rank; mm_x @ mm_weight, or None; and, with `permute_out_flag`, the tokens
     that arrived, in the products' order.
     """
-    route = _Route(Group(hcom, gmm_x, ep_world_size), gmm_weight, send_counts, recv_counts)
-    tokens = route.to_experts(gmm_x)
-    weight = Factor("gmm_weight", gmm_weight.mT if trans_gmm_weight else gmm_weight)
-    y = route.multiply(Factor("gmm_x", tokens), weight).to(gmm_x.dtype)
-    return y, _shared_expert(mm_x, mm_weight, trans_mm_weight), tokens if permute_out_flag else None
+    return call.there()
 
 
-@operator(
+@_operator(
     "npu_gmm_alltoallv(Tensor gmm_x, Tensor gmm_weight, str hcom, int ep_world_size,"
     " int[] send_counts, int[] recv_counts, *, Tensor? send_counts_tensor=None,"
     " Tensor? recv_counts_tensor=None, Tensor? mm_x=None, Tensor? mm_weight=None,"
     " bool trans_gmm_weight=False, bool trans_mm_weight=False, str? comm_mode=None) -> (Tensor,"
     " Tensor)",
     evidence="manual",
-    hints=["comm_mode"],
-    on_npu=True,
 )
-def npu_gmm_alltoallv(
-    gmm_x: Tensor,
-    gmm_weight: Tensor,
-    hcom: str,
-    ep_world_size: int,
-    send_counts: list[int],
-    recv_counts: list[int],
-    mm_x: Tensor | None,
-    mm_weight: Tensor | None,
-    trans_gmm_weight: bool,
-    trans_mm_weight: bool,
-) -> tuple[Tensor, Tensor | None]:
+def npu_gmm_alltoallv(call: _Exchange) -> tuple[Tensor, Tensor | None]:
     """Multiply tokens by their expert's weight, and send the products back to the tokens' ranks.
 
     This is the way back from `npu_alltoallv_gmm`: `gmm_x` is in the order of that one's result,
     and the two lists of counts swap places. The second result is mm_x @ mm_weight, or None.
     """
-    route = _Route(Group(hcom, gmm_x, ep_world_size), gmm_weight, recv_counts, send_counts)
-    weight = Factor("gmm_weight", gmm_weight.mT if trans_gmm_weight else gmm_weight)
-    y = route.multiply(Factor("gmm_x", gmm_x), weight).to(gmm_x.dtype)
-    return route.to_sources(y), _shared_expert(mm_x, mm_weight, trans_mm_weight)
+    return call.back()
 
 
 @npu_alltoallv_gmm.check
@@ -151,31 +196,7 @@ def _(gmm_x: Tensor, mm_x: Tensor | None) -> None:
     check_float(gmm_x=gmm_x, mm_x=mm_x)
 
 
-def _quantized(name: str, arguments: Arguments) -> Factor:
-    """The matrix `name`, from the five arguments whose names begin with that."""
-    scale, scale_dtype = arguments[f"{name}_scale"], arguments[f"{name}_scale_dtype"]
-    if scale is None:
-        fail(f"{name} needs {name}_scale")
-    factor = Factor(name, arguments[name], scale, arguments[f"{name}_dtype"], scale_dtype)
-    mode = _MX if is_e8m0(scale, scale_dtype) else _PER_TENSOR
-    if mode == _PER_TENSOR and factor.has_row_scales:
-        fail(f"{name}_scale must hold one value or MX exponents, but has shape {list(scale.shape)}")
-    given = arguments[f"{name}_quant_mode"]
-    check_choice(f"{name}_quant_mode for this scale", given, [mode, None])
-    return factor
-
-
-def _quantized_parts(arguments: Arguments) -> tuple[Factor, Factor, Tensor | None]:
-    """The routed experts' two matrices, and the shared expert's product."""
-    mm_y = None
-    if arguments["mm_x"] is not None:
-        shared = _quantized("mm_x", arguments), _quantized("mm_weight", arguments)
-        mm_y = multiply(*shared, None, arguments["group_size"])
-        mm_y = mm_y.to(result_dtype("mm_y_dtype", arguments["mm_y_dtype"], None))
-    return _quantized("gmm_x", arguments), _quantized("gmm_weight", arguments), mm_y
-
-
-@operator(
+@_operator(
     "npu_alltoallv_quant_gmm(Tensor gmm_x, Tensor gmm_weight, Tensor gmm_x_scale,"
     " Tensor gmm_weight_scale, str hcom, int ep_world_size, int[] send_counts, int[] recv_counts,"
     " int gmm_y_dtype, *, Tensor? send_counts_tensor=None, Tensor? recv_counts_tensor=None,"
@@ -187,54 +208,17 @@ def _quantized_parts(arguments: Arguments) -> tuple[Factor, Factor, Tensor | Non
     " int? mm_weight_dtype=None, int? mm_x_scale_dtype=None, int? mm_weight_scale_dtype=None,"
     " int? mm_y_dtype=None, str? comm_mode=None) -> (Tensor, Tensor, Tensor)",
     evidence="manual",
-    hints=["comm_mode"],
-    on_npu=True,
 )
-def npu_alltoallv_quant_gmm(
-    gmm_x: Tensor,
-    gmm_weight: Tensor,
-    gmm_x_scale: Tensor,
-    gmm_weight_scale: Tensor,
-    hcom: str,
-    ep_world_size: int,
-    send_counts: list[int],
-    recv_counts: list[int],
-    gmm_y_dtype: int,
-    mm_x: Tensor | None,
-    mm_weight: Tensor | None,
-    mm_x_scale: Tensor | None,
-    mm_weight_scale: Tensor | None,
-    gmm_x_quant_mode: int | None,
-    gmm_weight_quant_mode: int | None,
-    mm_x_quant_mode: int | None,
-    mm_weight_quant_mode: int | None,
-    gmm_x_dtype: int | None,
-    gmm_weight_dtype: int | None,
-    mm_x_dtype: int | None,
-    mm_weight_dtype: int | None,
-    gmm_x_scale_dtype: int | None,
-    gmm_weight_scale_dtype: int | None,
-    mm_x_scale_dtype: int | None,
-    mm_weight_scale_dtype: int | None,
-    mm_y_dtype: int | None,
-    group_size: list[int] | None,
-    permute_out_flag: bool,
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
+def npu_alltoallv_quant_gmm(call: _Exchange) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """`npu_alltoallv_gmm` for quantized matrices, with results of `gmm_y_dtype` and `mm_y_dtype`.
 
     A scale is one value (quant mode 1), which the expert's rank applies to every token that
     arrives, or MX exponents (quant mode 6), which travel with their tokens.
     """
-    x, weight, mm_y = _quantized_parts(locals())
-    route = _Route(Group(hcom, gmm_x, ep_world_size), gmm_weight, send_counts, recv_counts)
-    x = x._replace(values=route.to_experts(gmm_x))
-    if x.has_row_scales:
-        x = x._replace(scale=route.to_experts(gmm_x_scale))
-    y = route.multiply(x, weight, group_size).to(result_dtype("gmm_y_dtype", gmm_y_dtype, None))
-    return y, mm_y, x.values if permute_out_flag else None
+    return call.there()
 
 
-@operator(
+@_operator(
     "npu_quant_gmm_alltoallv(Tensor gmm_x, Tensor gmm_weight, Tensor gmm_x_scale,"
     " Tensor gmm_weight_scale, str hcom, int ep_world_size, int[] send_counts, int[] recv_counts,"
     " int gmm_y_dtype, *, Tensor? send_counts_tensor=None, Tensor? recv_counts_tensor=None,"
@@ -247,50 +231,17 @@ def npu_alltoallv_quant_gmm(
     " int? mm_weight_scale_dtype=None, int? comm_quant_dtype=None, int? mm_y_dtype=None,"
     " str? comm_mode=None) -> (Tensor, Tensor)",
     evidence="inference",
-    hints=["comm_mode"],
-    on_npu=True,
 )
-def npu_quant_gmm_alltoallv(
-    gmm_x: Tensor,
-    gmm_weight: Tensor,
-    gmm_x_scale: Tensor,
-    gmm_weight_scale: Tensor,
-    hcom: str,
-    ep_world_size: int,
-    send_counts: list[int],
-    recv_counts: list[int],
-    gmm_y_dtype: int,
-    mm_x: Tensor | None,
-    mm_weight: Tensor | None,
-    mm_x_scale: Tensor | None,
-    mm_weight_scale: Tensor | None,
-    gmm_x_quant_mode: int | None,
-    gmm_weight_quant_mode: int | None,
-    mm_x_quant_mode: int | None,
-    mm_weight_quant_mode: int | None,
-    gmm_x_dtype: int | None,
-    gmm_weight_dtype: int | None,
-    mm_x_dtype: int | None,
-    mm_weight_dtype: int | None,
-    gmm_x_scale_dtype: int | None,
-    gmm_weight_scale_dtype: int | None,
-    mm_x_scale_dtype: int | None,
-    mm_weight_scale_dtype: int | None,
-    mm_y_dtype: int | None,
-    group_size: list[int] | None,
-) -> tuple[Tensor, Tensor | None]:
+def npu_quant_gmm_alltoallv(call: _Exchange) -> tuple[Tensor, Tensor | None]:
     """`npu_gmm_alltoallv` for the quantized matrices of `npu_alltoallv_quant_gmm`."""
-    x, weight, mm_y = _quantized_parts(locals())
-    route = _Route(Group(hcom, gmm_x, ep_world_size), gmm_weight, recv_counts, send_counts)
-    y = route.multiply(x, weight, group_size).to(result_dtype("gmm_y_dtype", gmm_y_dtype, None))
-    return route.to_sources(y), mm_y
+    return call.back()
 
 
 @npu_alltoallv_gmm.check
 @npu_gmm_alltoallv.check
 @npu_alltoallv_quant_gmm.check
 @npu_quant_gmm_alltoallv.check
-def _(gmm_x: Tensor, mm_x: Tensor | None, mm_weight: Tensor | None) -> None:
+def _(gmm_x: Tensor, gmm_weight: Tensor, mm_x: Tensor | None, mm_weight: Tensor | None) -> None:
+    check_rank("gmm_weight", gmm_weight, 3)
     check_rank("gmm_x", gmm_x, 2)
-    if (mm_x is None) != (mm_weight is None):
-        fail("mm_x and mm_weight must be given together")
+    check_together(mm_x=mm_x, mm_weight=mm_weight)

@@ -1,9 +1,21 @@
 """Tensor parallelism: a matrix product and the collective before or after it."""
 
+import dataclasses
+import functools
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_shape, fail
+from torch_npu._ops._core.calls import Call
+from torch_npu._ops._core.checks import (
+    check_choice,
+    check_float,
+    check_rank,
+    check_shape,
+    check_together,
+    fail,
+)
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._lib.scales import PACKED_SCALES
 from torch_npu._ops.collective._group import Group
@@ -100,8 +112,7 @@ def _(
         fail("pertoken_scale needs dequant_scale")
     if antiquant_offset is not None and antiquant_scale is None:
         fail("antiquant_offset needs antiquant_scale")
-    if (comm_quant_scale_1 is None) != (comm_quant_scale_2 is None):
-        fail("comm_quant_scale_1 and comm_quant_scale_2 must be given together")
+    check_together(comm_quant_scale_1=comm_quant_scale_1, comm_quant_scale_2=comm_quant_scale_2)
 
 
 def _in_int8_steps(values: Tensor, step: Tensor | None) -> Tensor:
@@ -111,39 +122,88 @@ def _in_int8_steps(values: Tensor, step: Tensor | None) -> Tensor:
     return (values / step.flatten()).round().clamp(-128, 127) * step.flatten()
 
 
-@operator(
+@dataclasses.dataclass
+class _Product(Call):
+    renamed: ClassVar[dict[str, str]] = {"self": "x1"}
+
+    x1: Tensor
+    x2: Tensor
+    hcom: str
+    world_size: int
+    bias: Tensor | None
+    x1_scale: Tensor | None = None
+    x2_scale: Tensor | None = None
+    x1_dtype: int | None = None
+    x2_dtype: int | None = None
+    x1_scale_dtype: int | None = None
+    x2_scale_dtype: int | None = None
+    group_sizes: list[int] | None = None
+    y_dtype: int | None = None
+    output_dtype: torch.dtype | None = None
+    reduce_op: str = "sum"
+    gather_output: bool = True
+    all2all_axes: list[int] | None = None
+    all2all_out_flag: bool = True
+
+    def __post_init__(self) -> None:
+        name = "self" if "self" in self.given else "x1"
+        check_choice("reduce_op", self.reduce_op, ["sum"])
+        check_rank(name, self.x1, 2)
+        check_rank("x2", self.x2, 2)
+        self.left = Factor(name, self.x1, self.x1_scale, self.x1_dtype, self.x1_scale_dtype)
+        self.right = Factor("x2", self.x2, self.x2_scale, self.x2_dtype, self.x2_scale_dtype)
+
+    def group(self) -> Group:
+        return Group(self.hcom, self.x1, self.world_size)
+
+    def base_dtype(self) -> torch.dtype:
+        if not self.left.is_quantized:
+            return self.x1.dtype
+        if self.x2_scale is None:
+            fail(f"x2_scale must be given for matrices of {self.x1.dtype}")
+        if self.x2_scale.dtype in PACKED_SCALES:
+            return torch.float16
+        return result_dtype("output_dtype", self.output_dtype, torch.bfloat16)
+
+    def quant_dtype(self) -> torch.dtype:
+        default = None if self.left.is_quantized else self.x1.dtype
+        return result_dtype("y_dtype", self.y_dtype, default)
+
+    def gather_and_multiply(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        group = self.group()
+        left = self.left._replace(values=group.all_gather(self.x1))
+        if left.scale is not None and left.has_row_scales:
+            left = left._replace(scale=group.all_gather(left.scale))
+        y = multiply(left, self.right, self.bias, self.group_sizes)
+        return y.to(dtype), left.values if self.gather_output else self.x1.new_empty(0)
+
+    def multiply_and_scatter(self, dtype: torch.dtype) -> Tensor:
+        group = self.group()
+        y = multiply(self.left, self.right, self.bias, self.group_sizes)
+        return group.reduce_scatter(y).to(dtype)
+
+
+_operator = functools.partial(operator, call=_Product, hints=_SCHEDULING, on_npu=True)
+
+
+@_operator(
     "npu_all_gather_base_mm(Tensor self, Tensor x2, str hcom, int world_size, *,"
     " Tensor? bias=None, Tensor? x1_scale=None, Tensor? x2_scale=None, int gather_index=0,"
     " bool gather_output=True, int comm_turn=0, ScalarType? output_dtype=None,"
     " str? comm_mode=None) -> (Tensor, Tensor)",
     evidence="upstream test",
-    hints=_SCHEDULING,
-    on_npu=True,
 )
-def npu_all_gather_base_mm(
-    self: Tensor,
-    x2: Tensor,
-    hcom: str,
-    world_size: int,
-    bias: Tensor | None,
-    x1_scale: Tensor | None,
-    x2_scale: Tensor | None,
-    gather_output: bool,
-    output_dtype: torch.dtype | None,
-) -> tuple[Tensor, Tensor]:
+def npu_all_gather_base_mm(call: _Product) -> tuple[Tensor, Tensor]:
     """Return (x @ x2 + bias, x), where x is the rows of all ranks' `self`, in the order of rank.
 
     For int8, `x1_scale` scales this rank's rows and `x2_scale` the columns. The product is then
     float16 for a packed `x2_scale`, or else `output_dtype`, which defaults to bfloat16.
     Without `gather_output`, the second result is empty.
     """
-    left, right = Factor("self", self, x1_scale), Factor("x2", x2, x2_scale)
-    dtype = _base_dtype(left, right, output_dtype)
-    y, gathered = _gather_and_multiply(Group(hcom, self, world_size), left, right, bias, None)
-    return y.to(dtype), gathered if gather_output else self.new_empty(0)
+    return call.gather_and_multiply(call.base_dtype())
 
 
-@operator(
+@_operator(
     "npu_all_gather_quant_mm(Tensor self, Tensor x2, str hcom, int world_size, *,"
     " Tensor? bias=None, Tensor? x1_scale=None, Tensor? x2_scale=None, Tensor? quant_scale=None,"
     " int block_size=0, int gather_index=0, bool gather_output=True, int comm_turn=0,"
@@ -151,78 +211,30 @@ def npu_all_gather_base_mm(
     " int? x2_dtype=None, int? x1_scale_dtype=None, int? x2_scale_dtype=None,"
     " str? comm_mode=None) -> (Tensor, Tensor, Tensor)",
     evidence="inference",
-    hints=_SCHEDULING,
-    on_npu=True,
 )
-def npu_all_gather_quant_mm(
-    self: Tensor,
-    x2: Tensor,
-    hcom: str,
-    world_size: int,
-    bias: Tensor | None,
-    x1_scale: Tensor | None,
-    x2_scale: Tensor | None,
-    gather_output: bool,
-    group_sizes: list[int] | None,
-    y_dtype: int | None,
-    x1_dtype: int | None,
-    x2_dtype: int | None,
-    x1_scale_dtype: int | None,
-    x2_scale_dtype: int | None,
-) -> tuple[Tensor, Tensor, None]:
+def npu_all_gather_quant_mm(call: _Product) -> tuple[Tensor, Tensor, None]:
     """`npu_all_gather_base_mm` for the formats and scales of `npu_quant_matmul`.
 
     Quantized matrices need a `y_dtype`. The third result, the product's maximum, is None.
     """
-    left = Factor("self", self, x1_scale, x1_dtype, x1_scale_dtype)
-    right = Factor("x2", x2, x2_scale, x2_dtype, x2_scale_dtype)
-    dtype = result_dtype("y_dtype", y_dtype, None if left.is_quantized else self.dtype)
-    group = Group(hcom, self, world_size)
-    y, gathered = _gather_and_multiply(group, left, right, bias, group_sizes)
-    return y.to(dtype), gathered if gather_output else self.new_empty(0), None
+    return *call.gather_and_multiply(call.quant_dtype()), None
 
 
-def _gather_and_multiply(
-    group: Group, left: Factor, right: Factor, bias: Tensor | None, group_sizes: list[int] | None
-) -> tuple[Tensor, Tensor]:
-    _check_matrices(left, right)
-    left = left._replace(values=group.all_gather(left.values))
-    if left.scale is not None and left.has_row_scales:
-        left = left._replace(scale=group.all_gather(left.scale))
-    return multiply(left, right, bias, group_sizes), left.values
-
-
-@operator(
+@_operator(
     "npu_mm_reduce_scatter_base(Tensor self, Tensor x2, str hcom, int world_size, *,"
     " str reduce_op='sum', Tensor? bias=None, Tensor? x1_scale=None, Tensor? x2_scale=None,"
     " int comm_turn=0, ScalarType? output_dtype=None, str? comm_mode=None) -> Tensor",
     evidence="upstream test",
-    hints=_SCHEDULING,
-    on_npu=True,
 )
-def npu_mm_reduce_scatter_base(
-    self: Tensor,
-    x2: Tensor,
-    hcom: str,
-    world_size: int,
-    reduce_op: str,
-    bias: Tensor | None,
-    x1_scale: Tensor | None,
-    x2_scale: Tensor | None,
-    output_dtype: torch.dtype | None,
-) -> Tensor:
+def npu_mm_reduce_scatter_base(call: _Product) -> Tensor:
     """Return this rank's share of the rows of the sum over all ranks of self @ x2 + bias.
 
     The scales and the result's dtype are as in `npu_all_gather_base_mm`.
     """
-    check_choice("reduce_op", reduce_op, ["sum"])
-    left, right = Factor("self", self, x1_scale), Factor("x2", x2, x2_scale)
-    _check_matrices(left, right)
-    dtype = _base_dtype(left, right, output_dtype)
-    return Group(hcom, self, world_size).reduce_scatter(multiply(left, right, bias)).to(dtype)
+    return call.multiply_and_scatter(call.base_dtype())
 
 
-@operator(
+@_operator(
     "npu_quant_mm_reduce_scatter(Tensor self, Tensor x2, str hcom, int world_size, *,"
     " str reduce_op='sum', Tensor? bias=None, Tensor? x1_scale=None, Tensor? x2_scale=None,"
     " Tensor? quant_scale=None, int block_size=0, int comm_turn=0, int[]? group_sizes=None,"
@@ -230,110 +242,52 @@ def npu_mm_reduce_scatter_base(
     " int? x1_scale_dtype=None, int? x2_scale_dtype=None, str? comm_mode=None) -> (Tensor,"
     " Tensor)",
     evidence="inference",
-    hints=_SCHEDULING,
-    on_npu=True,
 )
-def npu_quant_mm_reduce_scatter(
-    self: Tensor,
-    x2: Tensor,
-    hcom: str,
-    world_size: int,
-    reduce_op: str,
-    bias: Tensor | None,
-    x1_scale: Tensor | None,
-    x2_scale: Tensor | None,
-    group_sizes: list[int] | None,
-    y_dtype: int | None,
-    x1_dtype: int | None,
-    x2_dtype: int | None,
-    x1_scale_dtype: int | None,
-    x2_scale_dtype: int | None,
-) -> tuple[Tensor, None]:
+def npu_quant_mm_reduce_scatter(call: _Product) -> tuple[Tensor, None]:
     """`npu_mm_reduce_scatter_base` for the formats and scales of `npu_quant_matmul`.
 
     Quantized matrices need a `y_dtype`. The second result, the sum's maximum, is None.
     """
-    check_choice("reduce_op", reduce_op, ["sum"])
-    left = Factor("self", self, x1_scale, x1_dtype, x1_scale_dtype)
-    right = Factor("x2", x2, x2_scale, x2_dtype, x2_scale_dtype)
-    _check_matrices(left, right)
-    dtype = result_dtype("y_dtype", y_dtype, None if left.is_quantized else self.dtype)
-    y = multiply(left, right, bias, group_sizes)
-    return Group(hcom, self, world_size).reduce_scatter(y).to(dtype), None
+    return call.multiply_and_scatter(call.quant_dtype()), None
 
 
-@operator(
+@_operator(
     "npu_all_to_all_matmul(Tensor x1, Tensor x2, str hcom, int world_size, Tensor? bias=None,"
     " int[]? all2all_axes=None, bool all2all_out_flag=True, str? comm_mode=None) -> (Tensor,"
     " Tensor)",
     evidence="upstream test",
     hints=["comm_mode"],
-    on_npu=True,
 )
-def npu_all_to_all_matmul(
-    x1: Tensor,
-    x2: Tensor,
-    hcom: str,
-    world_size: int,
-    bias: Tensor | None,
-    all2all_axes: list[int] | None,
-    all2all_out_flag: bool,
-) -> tuple[Tensor, Tensor | None]:
+def npu_all_to_all_matmul(call: _Product) -> tuple[Tensor, Tensor | None]:
     """Return (x @ x2 + bias, x), where x is this rank's share of the rows, with all the columns.
 
     Each rank starts with all the rows and its share of the columns. Without `all2all_out_flag`,
     the second result is None.
     """
-    check_choice("all2all_axes", all2all_axes, [None, [], [-2, -1]])
-    _check_matrices(Factor("x1", x1), Factor("x2", x2))
-    group = Group(hcom, x1, world_size)
-    rows = group.share_of("rows of x1", x1.shape[0])
-    x = group.all_to_all(x1).unflatten(0, (world_size, rows)).transpose(0, 1).flatten(1)
-    y = multiply(Factor("x1", x), Factor("x2", x2), bias).to(x1.dtype)
-    return y, x.contiguous() if all2all_out_flag else None
+    check_choice("all2all_axes", call.all2all_axes, [None, [], [-2, -1]])
+    group = call.group()
+    rows = group.share_of("rows of x1", call.x1.shape[0])
+    x = group.all_to_all(call.x1).unflatten(0, (group.size, rows)).transpose(0, 1).flatten(1)
+    y = multiply(Factor("x1", x), call.right, call.bias).to(x.dtype)
+    return y, x.contiguous() if call.all2all_out_flag else None
 
 
-@operator(
+@_operator(
     "npu_matmul_all_to_all(Tensor x1, Tensor x2, str hcom, int world_size, Tensor? bias=None,"
     " int[]? all2all_axes=None, str? comm_mode=None) -> Tensor",
     evidence="upstream test",
     hints=["comm_mode"],
-    on_npu=True,
 )
-def npu_matmul_all_to_all(
-    x1: Tensor,
-    x2: Tensor,
-    hcom: str,
-    world_size: int,
-    bias: Tensor | None,
-    all2all_axes: list[int] | None,
-) -> Tensor:
+def npu_matmul_all_to_all(call: _Product) -> Tensor:
     """Return this rank's share of the columns of x1 @ x2 + bias, for the rows of all ranks."""
-    check_choice("all2all_axes", all2all_axes, [None, [], [-1, -2]])
-    left, right = Factor("x1", x1), Factor("x2", x2)
-    _check_matrices(left, right)
-    group = Group(hcom, x1, world_size)
-    columns = group.share_of("columns of x2", x2.shape[1])
-    y = multiply(left, right, bias).to(x1.dtype)
-    return group.all_to_all(y.unflatten(1, (world_size, columns)).transpose(0, 1)).flatten(0, 1)
+    check_choice("all2all_axes", call.all2all_axes, [None, [], [-1, -2]])
+    group = call.group()
+    columns = group.share_of("columns of x2", call.x2.shape[1])
+    y = multiply(call.left, call.right, call.bias).to(call.x1.dtype)
+    return group.all_to_all(y.unflatten(1, (group.size, columns)).transpose(0, 1)).flatten(0, 1)
 
 
 @npu_all_to_all_matmul.check
 @npu_matmul_all_to_all.check
 def _(x1: Tensor) -> None:
     check_float(x1=x1)
-
-
-def _check_matrices(*factors: Factor) -> None:
-    for factor in factors:
-        check_rank(factor.name, factor.values, 2)
-
-
-def _base_dtype(left: Factor, right: Factor, output_dtype: torch.dtype | None) -> torch.dtype:
-    if not left.is_quantized:
-        return left.values.dtype
-    if right.scale is None:
-        fail(f"x2_scale must be given for matrices of {left.values.dtype}")
-    if right.scale.dtype in PACKED_SCALES:
-        return torch.float16
-    return result_dtype("output_dtype", output_dtype, torch.bfloat16)

@@ -3,27 +3,12 @@
 from collections.abc import Iterator
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops._core.checks import check_dtype, check_float, fail
+from torch_npu._ops._core.checks import check_float, fail
 from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.bits import pack_bits, unpack_bits
-from torch_npu._ops._lib.numerics import random_source, widen
-
-
-def _draw(like: Tensor, p: float) -> Tensor:
-    return (
-        torch.empty_like(like, dtype=torch.float32, memory_format=torch.contiguous_format).uniform_(
-            generator=random_source()
-        )
-        >= p
-    )
-
-
-def _drop(x: Tensor, kept: Tensor, p: float) -> Tensor:
-    return (widen(x) * kept * (1 / (1 - p) if p < 1 else 0)).to(x.dtype)
+from torch_npu._ops._lib.dropout import bit_mask, draw, drop, drop_again
 
 
 @operator(
@@ -37,9 +22,8 @@ def npu_dropout(self: Tensor, p: float) -> tuple[Tensor, Tensor]:
 
     The mask is uint8 with a bit for each element, lowest first, padded to 128 bits.
     """
-    kept = _draw(self, p)
-    bits = pack_bits(kept)
-    return _drop(self, kept, p), F.pad(bits, (0, -bits.numel() % 16))
+    kept = draw(self, p)
+    return drop(self, kept, p), bit_mask(kept)
 
 
 @operator(
@@ -49,7 +33,7 @@ def npu_dropout(self: Tensor, p: float) -> tuple[Tensor, Tensor]:
 )
 def npu_dropout_do_mask(self: Tensor, mask: Tensor, p: float) -> tuple[Tensor, Tensor]:
     """Repeat the dropout that a mask from `_npu_dropout` records, and return the mask too."""
-    return _drop(self, unpack_bits(mask)[: self.numel()].view(self.shape), p), mask
+    return drop_again(self, mask, p), mask
 
 
 @operator(
@@ -60,8 +44,8 @@ def npu_dropout_do_mask(self: Tensor, mask: Tensor, p: float) -> tuple[Tensor, T
 )
 def dropout_and_bytes(self: Tensor, p: float) -> tuple[Tensor, Tensor]:
     """Like `_npu_dropout`, but the mask has the shape of `self`, with a byte for each element."""
-    kept = _draw(self, p)
-    return _drop(self, kept, p), kept.byte()
+    kept = draw(self, p)
+    return drop(self, kept, p), kept.byte()
 
 
 @operator(
@@ -71,7 +55,7 @@ def dropout_and_bytes(self: Tensor, p: float) -> tuple[Tensor, Tensor]:
 )
 def dropout_if_training(self: Tensor, p: float, train: bool) -> Tensor:
     """The same as `F.dropout(self, p, train)`."""
-    return _drop(self, _draw(self, p), p) if train else self
+    return drop(self, draw(self, p), p) if train else self
 
 
 # The gradient needs the mask, which only the other operator returns.
@@ -90,15 +74,6 @@ def _(self: Tensor, p: float) -> None:
         fail(f"p must be between 0 and 1, but got {p}")
 
 
-@npu_dropout_do_mask.check
-def _(self: Tensor, mask: Tensor) -> None:
-    check_dtype("mask", mask, [torch.uint8])
-    if 8 * mask.numel() < self.numel():
-        fail(
-            f"mask must have a bit for each of {self.numel()} elements, but has {8 * mask.numel()}"
-        )
-
-
 @npu_dropout.gradient
 def _(grad: Tensor, result1: Tensor, p: float) -> Arguments:
     return {"self": torch.ops.npu.npu_dropout_do_mask(grad, result1, p)[0]}
@@ -106,7 +81,7 @@ def _(grad: Tensor, result1: Tensor, p: float) -> Arguments:
 
 @dropout_and_bytes.gradient
 def _(grad: Tensor, result1: Tensor, p: float) -> Arguments:
-    return {"self": _drop(grad, result1, p)}
+    return {"self": drop(grad, result1, p)}
 
 
 @npu_dropout.samples

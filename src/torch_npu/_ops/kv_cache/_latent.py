@@ -6,12 +6,12 @@ from torch import Tensor
 from torch_npu._ops._core.checks import FLOATS, fail
 from torch_npu._ops._lib.elements import FLOAT8, INT8, DType, element_of, encode
 from torch_npu._ops._lib.numerics import widen
-from torch_npu._ops.normalization.rms_norm import npu_rms_norm
-from torch_npu._ops.rotary.rotary_mul import quarter_turn
+from torch_npu._ops._lib.rms import rms_normalize
+from torch_npu._ops._lib.rotation import quarter_turn
 
 
 def normalize(x: Tensor, gamma: Tensor, epsilon: float) -> Tensor:
-    return npu_rms_norm.reference(widen(x), gamma, epsilon)[0]
+    return rms_normalize(x, gamma, epsilon)[0]
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

@@ -16,9 +16,9 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._delegation import delegate, transparent, with_parameters_of
+from torch_npu._ops._lib.nz import fractal_view
 from torch_npu._ops._lib.scales import block_count
-from torch_npu._ops._lib.slots import check_slots, fractal_view, write_slots
+from torch_npu._ops._lib.slots import check_slots, write_slots
 from torch_npu._ops.kv_cache._latent import for_cache, normalize, rotate
 
 _MODES = ("Norm", "PA", "PA_BNSD", "PA_NZ", "PA_BLK_BNSD", "PA_BLK_NZ")
@@ -28,13 +28,14 @@ _OPTIONS = (
     "Tensor? c_kv_offset=None, Tensor? v=None, float epsilon=1e-5, str cache_mode='Norm', "
     "bool is_output_kv=False"
 )
+_IGNORED = {"is_output_kv": "the key and the latent are always filled in"}
 
 
 @operator(
     f"npu_kv_rmsnorm_rope_cache_v2({_INPUTS}, Tensor(a!) k_cache, Tensor(b!) ckv_cache, *, "
     f"{_OPTIONS}, int? k_cache_dtype=None, int? ckv_cache_dtype=None) -> (Tensor, Tensor)",
     evidence="upstream test",
-    hints=["is_output_kv"],
+    ignored=_IGNORED,
 )
 def npu_kv_rmsnorm_rope_cache_v2(
     kv: Tensor,
@@ -83,18 +84,18 @@ def npu_kv_rmsnorm_rope_cache_v2(
     return key.to(kv.dtype), latent.to(kv.dtype)
 
 
-@transparent
 @operator(
     f"npu_kv_rmsnorm_rope_cache({_INPUTS}, Tensor k_cache, Tensor ckv_cache, *, {_OPTIONS}) "
     "-> (Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
-    hints=["is_output_kv"],
+    ignored=_IGNORED,
     on_npu=True,
+    transparent=True,
+    arguments_of=npu_kv_rmsnorm_rope_cache_v2.reference,
 )
-@with_parameters_of(npu_kv_rmsnorm_rope_cache_v2)
 def npu_kv_rmsnorm_rope_cache(**arguments: Any) -> tuple[Tensor, ...]:
     """`npu_kv_rmsnorm_rope_cache_v2`, returning both caches before the key and the latent."""
-    results = delegate(npu_kv_rmsnorm_rope_cache_v2, arguments["kv"], arguments)
+    results = npu_kv_rmsnorm_rope_cache_v2.delegate(arguments)
     return arguments["k_cache"], arguments["ckv_cache"], *results
 
 

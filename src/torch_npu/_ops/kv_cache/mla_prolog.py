@@ -19,8 +19,8 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._delegation import delegate, transparent, with_parameters_of
 from torch_npu._ops._lib.elements import Element
+from torch_npu._ops._lib.nz import fractal_view
 from torch_npu._ops._lib.operands import Tokens, Weights, element_in, values_of
 from torch_npu._ops._lib.scales import (
     divide,
@@ -29,7 +29,7 @@ from torch_npu._ops._lib.scales import (
     mx_quantize,
     row_groups,
 )
-from torch_npu._ops._lib.slots import check_slots, fractal_view, write_slots
+from torch_npu._ops._lib.slots import check_slots, write_slots
 from torch_npu._ops.kv_cache._latent import for_cache, normalize, rotate
 
 _MODES = ("PA_BSND", "PA_NZ", "PA_BLK_BSND", "PA_BLK_NZ", "BSND", "TND")
@@ -55,15 +55,17 @@ _V3_OPTIONS = (
     "int? weight_dq_dtype=None, int? weight_uq_qr_dtype=None, int? weight_dkv_kr_dtype=None, "
     "int? kv_cache_dtype=None"
 )
-#: These repeat what the tensors' dtypes say, and a check holds them to it.
-_V3_MODES = ("weight_quant_mode", "kv_cache_quant_mode", "query_quant_mode")
+_V3_MODES = dict.fromkeys(
+    ("weight_quant_mode", "kv_cache_quant_mode", "query_quant_mode"),
+    "must say what the tensors' dtypes say",
+)
 
 
 @operator(
     f"npu_mla_prolog_v3({_INPUTS}, Tensor(a!) kv_cache, Tensor(b!) kr_cache, *, "
     f"{_V3_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
-    hints=_V3_MODES,
+    ignored=_V3_MODES,
 )
 def npu_mla_prolog_v3(
     token_x: Tensor,
@@ -217,9 +219,9 @@ def _slots(
     f"npu_mla_prolog_v3_functional({_INPUTS}, Tensor kv_cache, Tensor kr_cache, *, {_V3_OPTIONS}) "
     "-> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
-    hints=_V3_MODES,
+    ignored=_V3_MODES,
+    arguments_of=npu_mla_prolog_v3.reference,
 )
-@with_parameters_of(npu_mla_prolog_v3)
 def npu_mla_prolog_v3_functional(**arguments: Any) -> tuple[Tensor, ...]:
     """`npu_mla_prolog_v3` on copies of the caches, which are its last two results."""
     caches = {name: arguments[name].clone() for name in ("kv_cache", "kr_cache")}
@@ -231,52 +233,31 @@ _EARLY_ARGUMENTS = (
 )
 
 
-@transparent
 @operator(
     f"npu_mla_prolog_v2({_EARLY_ARGUMENTS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
     on_npu=True,
+    transparent=True,
+    arguments_of=npu_mla_prolog_v3.reference,
 )
-def npu_mla_prolog_v2(
-    token_x: Tensor,
-    weight_dq: Tensor,
-    weight_uq_qr: Tensor,
-    weight_uk: Tensor,
-    weight_dkv_kr: Tensor,
-    rmsnorm_gamma_cq: Tensor,
-    rmsnorm_gamma_ckv: Tensor,
-    rope_sin: Tensor,
-    rope_cos: Tensor,
-    cache_index: Tensor,
-    kv_cache: Tensor,
-    kr_cache: Tensor,
-    dequant_scale_x: Tensor | None,
-    dequant_scale_w_dq: Tensor | None,
-    dequant_scale_w_uq_qr: Tensor | None,
-    dequant_scale_w_dkv_kr: Tensor | None,
-    quant_scale_ckv: Tensor | None,
-    quant_scale_ckr: Tensor | None,
-    smooth_scales_cq: Tensor | None,
-    rmsnorm_epsilon_cq: float,
-    rmsnorm_epsilon_ckv: float,
-    cache_mode: str,
-) -> tuple[Tensor, ...]:
+def npu_mla_prolog_v2(**arguments: Any) -> tuple[Tensor, ...]:
     """`npu_mla_prolog_v3`, returning the query, its rotated part, both caches and its scales."""
-    arguments = dict(locals())
-    tokens, weight, cache = (t.dtype not in FLOATS for t in (token_x, weight_uq_qr, kv_cache))
+    operands = (arguments[name] for name in ("token_x", "weight_uq_qr", "kv_cache"))
+    tokens, weight, cache = (operand.dtype not in FLOATS for operand in operands)
     modes = tokens + weight, cache * (1 if tokens else 2), int(tokens and cache)
     arguments.update(zip(_V3_MODES, modes, strict=True))
-    query, query_rope, scale, _, _ = delegate(npu_mla_prolog_v3, token_x, arguments)
-    return query, query_rope, kv_cache, kr_cache, scale if scale.dim() > 1 else scale.new_zeros(1)
+    query, query_rope, scale, _, _ = npu_mla_prolog_v3.delegate(arguments)
+    caches = arguments["kv_cache"], arguments["kr_cache"]
+    return query, query_rope, *caches, scale if scale.dim() > 1 else scale.new_zeros(1)
 
 
-@transparent
 @operator(
     f"npu_mla_prolog({_EARLY_ARGUMENTS}) -> (Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
     on_npu=True,
+    transparent=True,
+    arguments_of=npu_mla_prolog_v3.reference,
 )
-@with_parameters_of(npu_mla_prolog_v2)
 def npu_mla_prolog(**arguments: Any) -> tuple[Tensor, ...]:
     """`npu_mla_prolog_v2` for float tokens, without its last result."""
     check_float(token_x=arguments["token_x"])

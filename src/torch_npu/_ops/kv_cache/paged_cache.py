@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._ops._core.checks import (
     INDICES,
     check_choice,
     check_dtype,
-    check_in_range,
     check_rank,
     check_same_dtype,
     check_shape,
@@ -19,6 +17,8 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._lib.nz import by_row
+from torch_npu._ops._lib.paging import packed_places
 from torch_npu._ops._lib.slots import as_bits, check_slots, write_slots
 
 _COMPRESSION = (
@@ -27,7 +27,7 @@ _COMPRESSION = (
 
 
 def _by_slot(cache: Tensor, is_fractal: bool) -> Tensor:
-    return cache.transpose(1, 2) if is_fractal else cache
+    return by_row(cache) if is_fractal else cache
 
 
 @operator(
@@ -134,21 +134,10 @@ def npu_gather_pa_kv_cache(
         check_values(lengths == 0, "seq_lens asks for tokens, but there are no blocks")
         return
     is_fractal = key_cache.shape[2:] != key.shape[1:]
-    block_count, block_size = _by_slot(key_cache, is_fractal).shape[:2]
-    bounds, rows = F.pad(lengths.cumsum(0), (1, 0)), torch.arange(len(key), device=key.device)
-    is_used = rows < bounds[-1]
-    sequences = torch.bucketize(rows, bounds[1:], right=True) * is_used
-    places = rows - bounds[sequences]
-    entries = places // block_size
-    if seq_offset is not None:
-        entries = entries + seq_offset[sequences] // block_size
-    entries = entries * is_used
-    fits = (entries >= 0) & (entries < block_tables.shape[1])
-    check_values(fits, "seq_lens and seq_offset reach outside block_tables")
-    blocks = block_tables[sequences, entries] * is_used
-    check_in_range("block_tables", blocks, 0, block_count)
+    by_slot = _by_slot(key_cache, is_fractal)
+    places, is_used = packed_places(by_slot, block_tables, lengths, seq_offset, len(key))
     for cache, tokens in ((key_cache, as_bits(key)), (value_cache, as_bits(value))):
-        found = as_bits(_by_slot(cache, is_fractal))[blocks, places % block_size]
+        found = as_bits(_by_slot(cache, is_fractal))[places]
         tokens.copy_(torch.where(is_used[:, None, None], found.reshape(tokens.shape), tokens))
 
 
@@ -173,9 +162,8 @@ def _(
     check_dtype("block_tables", block_tables, INDICES)
     check_dtype("seq_lens", seq_lens, INDICES)
     check_shape("seq_lens", seq_lens, [block_tables.shape[0] + int(is_seq_lens_cumsum)])
-    if seq_offset is not None:
-        check_dtype("seq_offset", seq_offset, INDICES)
-        check_shape("seq_offset", seq_offset, block_tables.shape[:1])
+    check_dtype("seq_offset", seq_offset, INDICES)
+    check_shape("seq_offset", seq_offset, block_tables.shape[:1])
 
 
 @npu_scatter_pa_kv_cache.samples

@@ -18,7 +18,6 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._delegation import with_parameters_of
 from torch_npu._ops._lib.elements import FLOAT8, INT8, check_round_mode, element_of, encode
 from torch_npu._ops._lib.slots import as_bits
 
@@ -60,8 +59,11 @@ def npu_quant_scatter_(
     return self
 
 
-@operator(f"npu_quant_scatter(Tensor self, {_ARGUMENTS}) -> Tensor", evidence="upstream test")
-@with_parameters_of(npu_quant_scatter_)
+@operator(
+    f"npu_quant_scatter(Tensor self, {_ARGUMENTS}) -> Tensor",
+    evidence="upstream test",
+    arguments_of=npu_quant_scatter_.reference,
+)
 def npu_quant_scatter(self: Tensor, **arguments: Any) -> Tensor:
     """`npu_quant_scatter_` on a copy of `self`."""
     return npu_quant_scatter_.reference(self.clone(), **arguments)

@@ -1,7 +1,7 @@
 """A causal convolution of each channel that carries on from cached tokens."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -47,7 +47,8 @@ class _Timeline(NamedTuple):
     " Tensor? block_idx_last_scheduled_token=None, Tensor? initial_state_idx=None,"
     " int? block_size=128, str? conv_mode='default') -> Tensor",
     evidence="upstream test",
-    hints=["initial_state_mode", "run_mode", "max_query_len"],
+    hints=["max_query_len"],
+    ignored=dict.fromkeys(("initial_state_mode", "run_mode"), "has no effect, says the manual"),
 )
 def npu_fused_causal_conv1d(
     x: Tensor,
@@ -201,37 +202,28 @@ def _(
 
 @npu_fused_causal_conv1d.check
 def _(
-    x: Tensor,
-    query_start_loc: Tensor | None,
-    cache_indices: Tensor | None,
-    num_accepted_tokens: Tensor | None,
-    num_computed_tokens: Tensor | None,
-    block_idx_first_scheduled_token: Tensor | None,
-    block_idx_last_scheduled_token: Tensor | None,
-    initial_state_idx: Tensor | None,
-    conv_mode: str | None,
+    x: Tensor, query_start_loc: Tensor | None, cache_indices: Tensor | None, **others: Any
 ) -> None:
     if query_start_loc is not None:
         check_rank("query_start_loc", query_start_loc, 1)
     elif x.dim() == 2:
         fail("a packed x needs query_start_loc")
     by_block = cache_indices is not None and cache_indices.dim() == 2
-    blocks = {
-        "block_idx_first_scheduled_token": block_idx_first_scheduled_token,
-        "block_idx_last_scheduled_token": block_idx_last_scheduled_token,
-        "initial_state_idx": initial_state_idx,
-    }
-    for name, block in blocks.items():
-        if (block is not None) != by_block:
+    blocks = (
+        "block_idx_first_scheduled_token",
+        "block_idx_last_scheduled_token",
+        "initial_state_idx",
+    )
+    for name in blocks:
+        if (others[name] is not None) != by_block:
             fail(f"{name} must be given if, and only if, cache_indices has two dimensions")
-    if num_computed_tokens is None and (by_block or conv_mode == "pangu"):
+    if others["num_computed_tokens"] is None and (by_block or others["conv_mode"] == "pangu"):
         fail('prefix caching and "pangu" need num_computed_tokens')
     batch = x.shape[0] if query_start_loc is None else query_start_loc.shape[0] - 1
     counts = {
-        "num_accepted_tokens": num_accepted_tokens,
-        "num_computed_tokens": num_computed_tokens,
+        name: others[name] for name in ("num_accepted_tokens", "num_computed_tokens", *blocks)
     }
-    for name, tensor in {"cache_indices": cache_indices, **counts, **blocks}.items():
+    for name, tensor in {"cache_indices": cache_indices, **counts}.items():
         if tensor is not None:
             check_dtype(name, tensor, INDICES)
             check_shape(

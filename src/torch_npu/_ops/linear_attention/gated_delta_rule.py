@@ -1,6 +1,7 @@
 """The gated delta rule: in chunks for prefill, and token by token for decoding."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -154,25 +155,12 @@ def npu_recurrent_gated_delta_rule(
     " Tensor? ssm_state_indices=None, Tensor? num_accepted_tokens=None, Tensor? g=None,"
     " Tensor? gk=None) -> (Tensor, Tensor)",
     evidence="upstream test",
+    arguments_of=npu_recurrent_gated_delta_rule.reference,
 )
-def recurrent_into_a_copy(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    state: Tensor,
-    beta: Tensor | None,
-    scale: float | None,
-    actual_seq_lengths: Tensor | None,
-    ssm_state_indices: Tensor | None,
-    num_accepted_tokens: Tensor | None,
-    g: Tensor | None,
-    gk: Tensor | None,
-) -> tuple[Tensor, Tensor]:
+def recurrent_into_a_copy(state: Tensor, **others: Any) -> tuple[Tensor, Tensor]:
     """Like `npu_recurrent_gated_delta_rule`, but it returns an updated copy of `state` too."""
     state = state.clone()
-    sequences = actual_seq_lengths, ssm_state_indices, num_accepted_tokens
-    run = npu_recurrent_gated_delta_rule.reference
-    return run(query, key, value, state, beta, scale, *sequences, g, gk), state
+    return npu_recurrent_gated_delta_rule.reference(state=state, **others), state
 
 
 @npu_chunk_gated_delta_rule.fake
@@ -208,8 +196,7 @@ def _(
     if query.shape[1] == 0 or value.shape[1] % query.shape[1]:
         fail(f"value must have a multiple of {query.shape[1]} heads, but got {value.shape[1]}")
     for name, gate in {"beta": beta, "g": g}.items():
-        if gate is not None:
-            check_shape(name, gate, value.shape[:2])
+        check_shape(name, gate, value.shape[:2])
     if actual_seq_lengths is None:
         fail("actual_seq_lengths is required")
     check_dtype("actual_seq_lengths", actual_seq_lengths, INDICES)
@@ -242,10 +229,8 @@ def _(
         fail("ssm_state_indices and scale are required")
     check_dtype("ssm_state_indices", ssm_state_indices, INDICES)
     check_shape("ssm_state_indices", ssm_state_indices, value.shape[:1])
-    if num_accepted_tokens is not None:
-        check_shape("num_accepted_tokens", num_accepted_tokens, actual_seq_lengths.shape)
-    if gk is not None:
-        check_shape("gk", gk, (*value.shape[:2], key.shape[2]))
+    check_shape("num_accepted_tokens", num_accepted_tokens, actual_seq_lengths.shape)
+    check_shape("gk", gk, (*value.shape[:2], key.shape[2]))
 
 
 def _sample(make: Make, *state: Tensor, **others: Tensor) -> Sample:

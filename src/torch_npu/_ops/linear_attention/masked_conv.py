@@ -62,9 +62,8 @@ def _(input: Tensor, weight: Tensor, mask: Tensor | None) -> None:
     check_rank("input", input, 3)
     check_rank("weight", weight, 2)
     check_shape("weight", weight, (max(weight.shape[0], 1), input.shape[2]))
-    if mask is not None:
-        check_dtype("mask", mask, [torch.bool])
-        check_shape("mask", mask, (input.shape[1], input.shape[0]))
+    check_dtype("mask", mask, [torch.bool])
+    check_shape("mask", mask, (input.shape[1], input.shape[0]))
 
 
 @npu_masked_causal_conv1d_backward.check

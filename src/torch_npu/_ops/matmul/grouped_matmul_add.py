@@ -9,7 +9,6 @@ from torch_npu._chip import dtypes
 from torch_npu._ops._core.checks import check_choice, check_float, check_rank, fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._delegation import delegate
 from torch_npu._ops._lib.operands import Tokens, element_in, values_of
 from torch_npu._ops.matmul._groups import (
     ENDS,
@@ -63,7 +62,7 @@ def npu_grouped_matmul_add_(
     group_list_type: int | None,
 ) -> Tensor:
     """`npu_grouped_matmul_add`, in place."""
-    return self.copy_(delegate(npu_grouped_matmul_add, self, locals()))
+    return self.copy_(npu_grouped_matmul_add.delegate(locals()))
 
 
 @operator(f"npu_add_quant_gmm(Tensor self, {_QUANTIZED}) -> Tensor", evidence="inference")
@@ -107,7 +106,7 @@ def npu_add_quant_gmm_(
     x2_scale_dtype: int | None,
 ) -> Tensor:
     """`npu_add_quant_gmm`, in place."""
-    return self.copy_(delegate(npu_add_quant_gmm, self, locals()))
+    return self.copy_(npu_add_quant_gmm.delegate(locals()))
 
 
 def _check_sum(

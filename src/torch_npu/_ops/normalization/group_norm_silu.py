@@ -40,8 +40,7 @@ def _(input: Tensor, weight: Tensor | None, bias: Tensor | None, group: int) -> 
     if group < 1 or input.shape[1] % group:
         fail(f"group must divide the {input.shape[1]} channels, but got {group}")
     for name, parameter in (("weight", weight), ("bias", bias)):
-        if parameter is not None:
-            check_shape(name, parameter, input.shape[1:2])
+        check_shape(name, parameter, input.shape[1:2])
 
 
 @npu_group_norm_silu.samples

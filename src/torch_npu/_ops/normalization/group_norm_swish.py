@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -57,7 +58,7 @@ def npu_group_norm_swish(
     " Tensor bias, Tensor mean, Tensor rstd, bool[3] grad_input_mask, float? swish_scale=1.0)"
     " -> (Tensor, Tensor, Tensor)",
     evidence="upstream test",
-    hints=["grad_input_mask"],
+    ignored={"grad_input_mask": "all three gradients are always filled in"},
 )
 def npu_group_norm_swish_grad(
     grad: Tensor,
@@ -104,19 +105,9 @@ def _(grad: Tensor, input: Tensor, num_groups: int, mean: Tensor, rstd: Tensor) 
 
 
 @npu_group_norm_swish.gradient
-def _(
-    grad: Tensor,
-    input: Tensor,
-    num_groups: int,
-    weight: Tensor,
-    bias: Tensor,
-    swish_scale: float | None,
-    result1: Tensor,
-    result2: Tensor,
-) -> Arguments:
-    gradients = torch.ops.npu.npu_group_norm_swish_grad(
-        grad, input, num_groups, weight, bias, result1, result2, [True] * 3, swish_scale
-    )
+def _(grad: Tensor, result1: Tensor, result2: Tensor, **given: Any) -> Arguments:
+    given |= {"grad": grad, "mean": result1, "rstd": result2, "grad_input_mask": [True] * 3}
+    gradients = npu_group_norm_swish_grad.delegate(given)
     return dict(zip(("input", "weight", "bias"), gradients, strict=True))
 
 

@@ -41,8 +41,7 @@ def _(
     if not normalized_shape or input.shape[-len(normalized_shape) :] != tuple(normalized_shape):
         fail(f"normalized_shape {normalized_shape} must end the shape {list(input.shape)}")
     for name, parameter in (("weight", weight), ("bias", bias)):
-        if parameter is not None:
-            check_shape(name, parameter, normalized_shape)
+        check_shape(name, parameter, normalized_shape)
 
 
 @npu_layer_norm_eval.samples
@@ -66,7 +65,7 @@ def _layer_norm(
     " bool additional_output=False) -> (Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
     differentiable=[0, 3],
-    hints=["additional_output"],  # without it, a chip leaves x unwritten
+    ignored={"additional_output": "x is always filled in"},
 )
 def npu_add_layer_norm(
     x1: Tensor, x2: Tensor, gamma: Tensor, beta: Tensor, epsilon: float

@@ -11,10 +11,7 @@ from torch_npu._ops._core.checks import check_float, check_same_dtype, check_sha
 from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
-
-
-def normalized_dims(gamma: Tensor) -> tuple[int, ...]:
-    return tuple(range(-gamma.dim(), 0))
+from torch_npu._ops._lib.rms import normalized_dims, rms_normalize
 
 
 def check_gamma(x: Tensor, gamma: Tensor) -> None:
@@ -35,9 +32,8 @@ def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float) -> tuple[Tensor, T
 
     The mean is over the last `gamma.dim()` dimensions, which the float32 `rstd` keeps with size 1.
     """
-    x = widen(self)
-    rstd = torch.rsqrt(x.square().mean(normalized_dims(gamma), keepdim=True) + epsilon)
-    return (x * rstd * widen(gamma)).to(self.dtype), rstd
+    y, rstd = rms_normalize(self, gamma, epsilon)
+    return y.to(self.dtype), rstd
 
 
 @operator(

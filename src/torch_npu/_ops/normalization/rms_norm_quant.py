@@ -1,6 +1,7 @@
 """RMS norm followed by quantization. What lies between them stays in float32."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,37 +41,6 @@ def _normalized(
 
 
 @operator(
-    "npu_rms_norm_quant(Tensor x, Tensor gamma, Tensor beta, Tensor scale, Tensor offset,"
-    " float epsilon=1e-06, *, int? dst_dtype=None) -> Tensor",
-    evidence="upstream test",
-)
-def npu_rms_norm_quant(
-    x: Tensor,
-    gamma: Tensor,
-    beta: Tensor,
-    scale: Tensor,
-    offset: Tensor,
-    epsilon: float,
-    dst_dtype: int | None,
-) -> Tensor:
-    """Return (rms_norm(x) * gamma + beta) / scale + offset, rounded to int8 or `dst_dtype`.
-
-    The norm is over the last dimension. Upstream's tests divide by `scale`, as here, although its
-    manual shows a product.
-    """
-    return npu_rms_norm_quant_v2.reference(x, gamma, scale, offset, beta, epsilon, True, dst_dtype)[
-        0
-    ]
-
-
-@npu_rms_norm_quant.samples
-def _(make: Make) -> Iterator[Sample]:
-    scale, offset = make.uniform(1, high=0.1), make.integers(1, high=5, dtype=torch.int8)
-    yield Sample(make(3, 8), make(8), make(8), scale, offset)
-    yield Sample(make(3, 8), make(1, 8), make(1, 8), make(1), offset, dst_dtype=torch.quint4x2)
-
-
-@operator(
     "npu_rms_norm_quant_v2(Tensor x, Tensor gamma, Tensor scale, *, Tensor? offset=None,"
     " Tensor? beta=None, float epsilon=1e-06, bool div_mode=True, int? dst_dtype=None)"
     " -> (Tensor, Tensor)",
@@ -102,12 +72,34 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @operator(
+    "npu_rms_norm_quant(Tensor x, Tensor gamma, Tensor beta, Tensor scale, Tensor offset,"
+    " float epsilon=1e-06, *, int? dst_dtype=None) -> Tensor",
+    evidence="upstream test",
+    arguments_of=npu_rms_norm_quant_v2.reference,
+)
+def npu_rms_norm_quant(**arguments: Any) -> Tensor:
+    """Return (rms_norm(x) * gamma + beta) / scale + offset, rounded to int8 or `dst_dtype`.
+
+    The norm is over the last dimension. Upstream's tests divide by `scale`, as here, although its
+    manual shows a product.
+    """
+    return npu_rms_norm_quant_v2.reference(**arguments, div_mode=True)[0]
+
+
+@npu_rms_norm_quant.samples
+def _(make: Make) -> Iterator[Sample]:
+    scale, offset = make.uniform(1, high=0.1), make.integers(1, high=5, dtype=torch.int8)
+    yield Sample(make(3, 8), make(8), make(8), scale, offset)
+    yield Sample(make(3, 8), make(1, 8), make(1, 8), make(1), offset, dst_dtype=torch.quint4x2)
+
+
+@operator(
     "npu_add_rms_norm_quant(Tensor x1, Tensor x2, Tensor gamma, Tensor scales1,"
     " Tensor? zero_points1, Tensor? beta=None, Tensor? scales2=None, Tensor? zero_points2=None, *,"
     " int axis=-1, float epsilon=1e-06, bool div_mode=True, int? dst_type=None)"
     " -> (Tensor, Tensor, Tensor)",
     evidence="upstream test",
-    hints=["axis"],  # the check allows only -1
+    ignored={"axis": "must be -1"},
 )
 def npu_add_rms_norm_quant(
     x1: Tensor,
@@ -139,20 +131,11 @@ def npu_add_rms_norm_quant(
 
 
 @npu_add_rms_norm_quant.check
-def _(
-    x1: Tensor,
-    scales1: Tensor,
-    zero_points1: Tensor | None,
-    scales2: Tensor | None,
-    zero_points2: Tensor | None,
-    axis: int,
-) -> None:
+def _(x1: Tensor, axis: int, **others: Any) -> None:
     check_choice("axis", axis, [-1])
-    parameters = {"scales1": scales1, "zero_points1": zero_points1}
-    parameters |= {"scales2": scales2, "zero_points2": zero_points2}
-    for name, parameter in parameters.items():
-        if parameter is not None:
-            check_broadcasts(name, parameter, x1.shape)
+    for name in ("scales1", "zero_points1", "scales2", "zero_points2"):
+        if others[name] is not None:
+            check_broadcasts(name, others[name], x1.shape)
 
 
 @npu_add_rms_norm_quant.samples
@@ -246,22 +229,14 @@ def _(make: Make) -> Iterator[Sample]:
     f"npu_add_rms_norm_dynamic_mx_quant(Tensor x1, Tensor x2, {_MX_OPTIONS})"
     " -> (Tensor, Tensor, Tensor, Tensor)",
     evidence="manual",
+    arguments_of=npu_rms_norm_dynamic_mx_quant.reference,
 )
 def npu_add_rms_norm_dynamic_mx_quant(
-    x1: Tensor,
-    x2: Tensor,
-    gamma: Tensor,
-    beta: Tensor | None,
-    epsilon: float,
-    scale_alg: int,
-    round_mode: str,
-    dst_type: int,
+    x1: Tensor, x2: Tensor, **others: Any
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Return (y, x, scales, rstd): `npu_rms_norm_dynamic_mx_quant` of x = x1 + x2."""
     x = x1.float() + x2.float()
-    y, scales, rstd = npu_rms_norm_dynamic_mx_quant.reference(
-        x, gamma, beta, epsilon, scale_alg, round_mode, dst_type
-    )
+    y, scales, rstd = npu_rms_norm_dynamic_mx_quant.reference(x, **others)
     return y, x.to(x1.dtype), scales, rstd
 
 

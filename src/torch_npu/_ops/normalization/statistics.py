@@ -14,7 +14,7 @@ from torch_npu._ops._lib.numerics import widen
 @operator(
     "batch_norm_reduce(Tensor input, float eps) -> (Tensor, Tensor)",
     evidence="upstream test",
-    hints=["eps"],
+    ignored={"eps": "plays no part in the sums"},
 )
 def batch_norm_reduce(input: Tensor) -> tuple[Tensor, Tensor]:
     """Return the float32 sums of x and of x ** 2 for each channel of an input (N, C, ...)."""

@@ -15,14 +15,7 @@ from torch_npu._ops._core.checks import (
 from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
-
-
-def quarter_turn(x: Tensor, mode: str) -> Tensor:
-    """Turn each pair (a, b) into (-b, a). Pairs are neighbours, or half a row apart."""
-    if mode == "half":
-        first, second = x.tensor_split(2, -1)
-        return torch.cat([-second, first], -1)
-    return torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)
+from torch_npu._ops._lib.rotation import quarter_turn
 
 
 @operator(
@@ -92,8 +85,7 @@ def _(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str) -> None:
 @npu_rotary_mul.check
 @rotary_mul_input_backward.check
 def _(self: Tensor, rotate: Tensor | None) -> None:
-    if rotate is not None:
-        check_shape("rotate", rotate, self.shape[-1:] * 2)
+    check_shape("rotate", rotate, self.shape[-1:] * 2)
 
 
 @npu_rotary_mul_backward.check

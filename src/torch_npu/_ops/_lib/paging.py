@@ -3,9 +3,17 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops._core.checks import INDICES, check_dtype, check_in_range, check_rank, fail
+from torch_npu._ops._core.checks import (
+    INDICES,
+    check_dtype,
+    check_in_range,
+    check_rank,
+    check_values,
+    fail,
+)
 
 
 def blocks_in_use(block_table: Tensor, lengths: Sequence[int], cache: Tensor) -> Tensor:
@@ -35,10 +43,35 @@ def blocks_in_use(block_table: Tensor, lengths: Sequence[int], cache: Tensor) ->
     return table
 
 
-def gather_pages(cache: Tensor, block_table: Tensor, sequences: Tensor, tokens: Tensor) -> Tensor:
-    """The entries of `cache`, [blocks, block size, ...], for those tokens of those sequences."""
+def places_of(
+    cache: Tensor, block_table: Tensor, sequences: Tensor | int, tokens: Tensor
+) -> tuple[Tensor, Tensor]:
+    """An index of `cache`, [blocks, block size, ...], for those tokens of those sequences."""
     block_size = cache.shape[1]
-    return cache[block_table[sequences, tokens // block_size].long(), tokens % block_size]
+    return block_table[sequences, tokens // block_size].long(), tokens % block_size
+
+
+def packed_places(
+    cache: Tensor, block_table: Tensor, lengths: Tensor, starts: Tensor | None, count: int
+) -> tuple[tuple[Tensor, Tensor], Tensor]:
+    """`places_of` for `count` rows that take one sequence after another, and which rows are used.
+
+    Sequence i begins with the block that holds its token `starts[i]`.
+    """
+    block_count, block_size = cache.shape[:2]
+    bounds, rows = F.pad(lengths.cumsum(0), (1, 0)), torch.arange(count, device=lengths.device)
+    is_used = rows < bounds[-1]
+    sequences = torch.bucketize(rows, bounds[1:], right=True) * is_used
+    tokens = rows - bounds[sequences]
+    if starts is not None:
+        tokens = tokens + starts[sequences] // block_size * block_size
+    tokens = tokens * is_used
+    fits = (tokens >= 0) & (tokens < block_table.shape[1] * block_size)
+    check_values(fits, "the sequences' lengths and starts reach outside the block table")
+    blocks, offsets = places_of(cache, block_table, sequences, tokens)
+    blocks = blocks * is_used
+    check_in_range("the block table", blocks, 0, block_count)
+    return (blocks, offsets), is_used
 
 
 def compacted(cache: Tensor, used: Tensor) -> Tensor:
