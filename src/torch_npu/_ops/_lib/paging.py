@@ -52,11 +52,16 @@ def places_of(
 
 
 def packed_places(
-    cache: Tensor, block_table: Tensor, lengths: Tensor, starts: Tensor | None, count: int
+    name: str,
+    cache: Tensor,
+    block_table: Tensor,
+    lengths: Tensor,
+    starts: Tensor | None,
+    count: int,
 ) -> tuple[tuple[Tensor, Tensor], Tensor]:
     """`places_of` for `count` rows that take one sequence after another, and which rows are used.
 
-    Sequence i begins with the block that holds its token `starts[i]`.
+    Sequence i begins with the block that holds its token `starts[i]`. `name` is the table's.
     """
     block_count, block_size = cache.shape[:2]
     bounds, rows = F.pad(lengths.cumsum(0), (1, 0)), torch.arange(count, device=lengths.device)
@@ -67,10 +72,10 @@ def packed_places(
         tokens = tokens + starts[sequences] // block_size * block_size
     tokens = tokens * is_used
     fits = (tokens >= 0) & (tokens < block_table.shape[1] * block_size)
-    check_values(fits, "the sequences' lengths and starts reach outside the block table")
+    check_values(fits, f"the sequences' lengths and starts reach outside {name}")
     blocks, offsets = places_of(cache, block_table, sequences, tokens)
     blocks = blocks * is_used
-    check_in_range("the block table", blocks, 0, block_count)
+    check_in_range(name, blocks, 0, block_count)
     return (blocks, offsets), is_used
 
 

@@ -135,17 +135,11 @@ def _(query_ik: Tensor, key_ij: Tensor, atten_mask: Tensor | None, **others: Any
 
 
 @npu_fused_floyd_attention_backward.check
-def _(
-    grad_output: Tensor,
-    query_ik: Tensor,
-    attention_out: Tensor,
-    softmax_max: Tensor,
-    softmax_sum: Tensor,
-) -> None:
-    check_shape("grad_output", grad_output, query_ik.shape)
-    check_shape("attention_out", attention_out, query_ik.shape)
-    check_shape("softmax_max", softmax_max, [*query_ik.shape[:-1], REPEATS])
-    check_shape("softmax_sum", softmax_sum, softmax_max.shape)
+def _(query_ik: Tensor, **others: Any) -> None:
+    for name in ("grad_output", "attention_out"):
+        check_shape(name, others[name], query_ik.shape)
+    for name in ("softmax_max", "softmax_sum"):
+        check_shape(name, others[name], [*query_ik.shape[:-1], REPEATS])
 
 
 @npu_fused_floyd_attention.gradient

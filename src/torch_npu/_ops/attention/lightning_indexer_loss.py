@@ -93,6 +93,27 @@ class _LossCall(Call):
     softmax_sum_index: Tensor | None = None
     sparse_indices: Tensor | None = None
 
+    def __post_init__(self) -> None:
+        query, key, query_index, key_index = self.query, self.key, self.query_index, self.key_index
+        check_float(query=query, key=key, query_rope=self.query_rope, key_rope=self.key_rope)
+        check_rank("query", query, query_index.dim())
+        check_rank("key", key, key_index.dim())
+        (*batch, length, heads, size), key_heads = query.shape, key.shape[-2]
+        check_shape("query", query, [*query_index.shape[:-2], heads, size])
+        check_shape("key", key, [*key_index.shape[:-2], key_heads, size])
+        if key_heads == 0 or heads % key_heads:
+            fail(f"query's {heads} heads must be a multiple of key's {key_heads}")
+        for name in ("softmax_max", "softmax_sum"):
+            check_shape(name, getattr(self, name), [*batch, key_heads, length, heads // key_heads])
+            check_shape(f"{name}_index", getattr(self, f"{name}_index"), [*batch, 1, length])
+        check_together(query_rope=self.query_rope, key_rope=self.key_rope)
+        if self.query_rope is not None:
+            rope_size = self.query_rope.shape[-1:]
+            check_shape("query_rope", self.query_rope, [*query.shape[:-1], *rope_size])
+            check_shape("key_rope", self.key_rope, [*key.shape[:-1], *rope_size])
+        if self.sparse_indices is not None:
+            check_sparse_indices(self.sparse_indices, query_index)
+
     def chunks(self, heads: int | None = None, gathered: int = 0) -> Iterator[Chunk]:
         lengths = self.actual_seq_qlen, self.actual_seq_klen
         return chunks(self.query, self.key, *lengths, heads=heads, gathered=gathered)
@@ -188,46 +209,6 @@ def _(
     check_float(query_index=query_index, key_index=key_index)
     check_operands(query_index, key_index, weights, layout, suffix="_index")
     check_choice("sparse_mode", CAUSAL if sparse_mode is None else sparse_mode, [CAUSAL])
-
-
-@npu_dense_lightning_indexer_grad_kl_loss.check
-@npu_sparse_lightning_indexer_grad_kl_loss.check
-def _(
-    query: Tensor,
-    key: Tensor,
-    query_index: Tensor,
-    key_index: Tensor,
-    softmax_max: Tensor,
-    softmax_sum: Tensor,
-    query_rope: Tensor | None,
-    key_rope: Tensor | None,
-) -> None:
-    check_float(query=query, key=key, query_rope=query_rope, key_rope=key_rope)
-    check_rank("query", query, query_index.dim())
-    check_rank("key", key, key_index.dim())
-    (*batch, length, heads, size), key_heads = query.shape, key.shape[-2]
-    check_shape("query", query, [*query_index.shape[:-2], heads, size])
-    check_shape("key", key, [*key_index.shape[:-2], key_heads, size])
-    if key_heads == 0 or heads % key_heads:
-        fail(f"query's {heads} heads must be a multiple of key's {key_heads}")
-    for name, tensor in (("softmax_max", softmax_max), ("softmax_sum", softmax_sum)):
-        check_shape(name, tensor, [*batch, key_heads, length, heads // key_heads])
-    check_together(query_rope=query_rope, key_rope=key_rope)
-    if query_rope is not None and key_rope is not None:
-        check_shape("query_rope", query_rope, [*query.shape[:-1], *query_rope.shape[-1:]])
-        check_shape("key_rope", key_rope, [*key.shape[:-1], query_rope.shape[-1]])
-
-
-@npu_dense_lightning_indexer_grad_kl_loss.check
-def _(weights: Tensor, softmax_max_index: Tensor, softmax_sum_index: Tensor) -> None:
-    shape = [*weights.shape[:-2], 1, weights.shape[-2]]
-    check_shape("softmax_max_index", softmax_max_index, shape)
-    check_shape("softmax_sum_index", softmax_sum_index, shape)
-
-
-@npu_sparse_lightning_indexer_grad_kl_loss.check
-def _(sparse_indices: Tensor, query_index: Tensor) -> None:
-    check_sparse_indices(sparse_indices, query_index)
 
 
 @npu_dense_lightning_indexer_softmax_lse.fake

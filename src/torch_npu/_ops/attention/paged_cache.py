@@ -86,7 +86,7 @@ def _places(
     count = max(int(lengths.sum()), 0) if count is None else count
     check_values(lengths.sum() == count, "context_lens must add up to the number of tokens in key")
     check_shape("seq_starts", seq_starts, lengths.shape)
-    return packed_places(cache, block_table, lengths, seq_starts, count)[0]
+    return packed_places("block_table", cache, block_table, lengths, seq_starts, count)[0]
 
 
 @operator(

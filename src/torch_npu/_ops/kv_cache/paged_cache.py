@@ -135,7 +135,9 @@ def npu_gather_pa_kv_cache(
         return
     is_fractal = key_cache.shape[2:] != key.shape[1:]
     by_slot = _by_slot(key_cache, is_fractal)
-    places, is_used = packed_places(by_slot, block_tables, lengths, seq_offset, len(key))
+    places, is_used = packed_places(
+        "block_tables", by_slot, block_tables, lengths, seq_offset, len(key)
+    )
     for cache, tokens in ((key_cache, as_bits(key)), (value_cache, as_bits(value))):
         found = as_bits(_by_slot(cache, is_fractal))[places]
         tokens.copy_(torch.where(is_used[:, None, None], found.reshape(tokens.shape), tokens))

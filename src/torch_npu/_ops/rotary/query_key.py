@@ -162,10 +162,9 @@ def _(
     if not mrope_section or not any(mrope_section):
         check_shape("positions", positions, query.shape[:1])
         return
-    if positions.dim() == 1:  # text alone: every section has the same position
-        check_shape("positions", positions, query.shape[:1])
-    else:
-        check_shape("positions", positions, (len(mrope_section), query.shape[0]))
+    # With text alone, every section has the same position.
+    sections = () if positions.dim() == 1 else (len(mrope_section),)
+    check_shape("positions", positions, (*sections, query.shape[0]))
     if min(mrope_section) < 0 or 2 * sum(mrope_section) != width:
         fail(f"mrope_section must add up to {width // 2}, but got {mrope_section}")
     if cache_mode == "interleave" and len(mrope_section) != 3:
