@@ -220,15 +220,12 @@ def _(
     if others["num_computed_tokens"] is None and (by_block or others["conv_mode"] == "pangu"):
         fail('prefix caching and "pangu" need num_computed_tokens')
     batch = x.shape[0] if query_start_loc is None else query_start_loc.shape[0] - 1
-    counts = {
-        name: others[name] for name in ("num_accepted_tokens", "num_computed_tokens", *blocks)
-    }
-    for name, tensor in {"cache_indices": cache_indices, **counts}.items():
-        if tensor is not None:
-            check_dtype(name, tensor, INDICES)
-            check_shape(
-                name, tensor, (batch, *tensor.shape[1:2]) if tensor is cache_indices else (batch,)
-            )
+    for name in ("num_accepted_tokens", "num_computed_tokens", *blocks):
+        check_dtype(name, others[name], INDICES)
+        check_shape(name, others[name], [batch])
+    if cache_indices is not None:
+        check_dtype("cache_indices", cache_indices, INDICES)
+        check_shape("cache_indices", cache_indices, [batch, *cache_indices.shape[1:2]])
 
 
 @npu_fused_causal_conv1d.samples
