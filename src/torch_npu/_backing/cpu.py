@@ -17,7 +17,8 @@ _MATRIX_UNITS = {
 class Cpu(Backing):
     type = "cpu"
     runtime = torch.cpu
-    is_synchronous = uses_host_memory = True
+    is_synchronous = True
+    uses_host_memory = True
     tile_size = 2**20  # to stay in the cache
     # Measured for activations, norms and rotary, between two products or convolutions.
     kernel_beats_inductor_from = 2**19

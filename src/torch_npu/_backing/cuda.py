@@ -14,7 +14,8 @@ def count_gpus() -> int:
 class Cuda(Backing):
     type = "cuda"
     runtime = torch.cuda
-    is_synchronous = uses_host_memory = False
+    is_synchronous = False
+    uses_host_memory = False
     tile_size = 2**26  # for few launches
     tunable = ("tiles",)
     profiler_activities = (torch.profiler.ProfilerActivity.CUDA,)
@@ -43,8 +44,10 @@ class Cuda(Backing):
         torch.cuda.ipc_collect()
 
     def allow_short_float32(self, products: str, allow: bool) -> None:
-        library = torch.backends.cuda.matmul if products == "matmul" else torch.backends.cudnn
-        library.allow_tf32 = allow
+        if products == "matmul":
+            torch.backends.cuda.matmul.allow_tf32 = allow
+        else:
+            torch.backends.cudnn.allow_tf32 = allow
 
     def nccl_gpus(self) -> list[str]:
         count = self.device_count if torch.distributed.is_nccl_available() else 0
