@@ -1,6 +1,7 @@
 """npu on the CPU."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ _MATRIX_UNITS = {
 
 class Cpu(Backing):
     type = "cpu"
-    runtime = torch.cpu
+    runtime: ClassVar[Any] = torch.cpu
     is_synchronous = True
     uses_host_memory = True
     tile_size = 2**20  # to stay in the cache

@@ -1,5 +1,7 @@
 """npu on NVIDIA GPUs."""
 
+from typing import Any, ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,7 +15,7 @@ def count_gpus() -> int:
 
 class Cuda(Backing):
     type = "cuda"
-    runtime = torch.cuda
+    runtime: ClassVar[Any] = torch.cuda
     is_synchronous = False
     uses_host_memory = False
     tile_size = 2**26  # for few launches
