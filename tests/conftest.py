@@ -38,8 +38,7 @@ def _no_device_asserts(monkeypatch):
 @pytest.fixture
 def configure():
     """Changes TORCH_NPU_SOC or TORCH_NPU_LIMITS for one test, as far as the chip's rules go."""
-    from torch_npu import _limits, _rules
-    from torch_npu._chip import chosen_chip
+    from torch_npu._chip import chosen_chip, verdicts
     from torch_npu._runtime.settings import settings
 
     def apply(**variables):
@@ -47,8 +46,7 @@ def configure():
             patch.setenv(name, value)
         settings.cache_clear()
         chosen_chip.cache_clear()
-        _limits._warned.clear()
-        _rules.arm()
+        verdicts.arm()
 
     with pytest.MonkeyPatch.context() as patch:
         yield apply

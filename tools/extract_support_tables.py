@@ -13,6 +13,8 @@ from pathlib import Path
 
 import click
 
+from torch_npu._ops import OPERATORS
+
 TABLES = Path(__file__).parent.parent / "src/torch_npu/_chip"
 FUNCTION_PAGES = ("", "-Tensor", "-nn-functional", "-linalg", "-fft", "-special")
 FAMILIES = {
@@ -80,6 +82,18 @@ def operators(op_plugin: Path) -> Iterator[tuple[str, ...]]:
                     yield name, argument[1], "", dtypes, ranks
 
 
+def as_declared(rows: Iterable[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
+    """The rows under the names of our schemas, which a manual does not always use."""
+    for page, argument, *facts in rows:
+        ours = [op for op in OPERATORS.values() if op.base_name in (page, f"npu_{page}")]
+        names = {"", *(name for op in ours for name in op.argument_names)}
+        name = "self" if argument in ("input", "x", "data") and argument not in names else argument
+        if ours and name in names:
+            yield ours[0].base_name, name, *facts
+        elif ours:
+            click.echo(f"left out, as the schema has no such argument: {page}, {argument}")
+
+
 def aten_kernels(pytorch: Path, op_plugin: Path) -> Iterator[tuple[str, ...]]:
     lists = (
         pytorch / "torch_npu/csrc/aten/npu_native_functions.yaml",
@@ -107,7 +121,11 @@ def write(name: str, header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -
 @click.argument("op_plugin", type=click.Path(exists=True, path_type=Path))
 def main(pytorch: Path, op_plugin: Path) -> None:
     write("functions", ("function", "chips", "dtypes"), functions(pytorch))
-    write("operators", ("operator", "argument", "chips", "dtypes", "ranks"), operators(op_plugin))
+    write(
+        "operators",
+        ("operator", "argument", "chips", "dtypes", "ranks"),
+        as_declared(operators(op_plugin)),
+    )
     write("aten_kernels", ("operator",), aten_kernels(pytorch, op_plugin))
 
 

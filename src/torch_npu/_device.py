@@ -4,10 +4,10 @@ import warnings
 
 import torch
 
-from torch_npu import _aten, _compile, _ops, _patches, _rules, distributed, npu
+from torch_npu import _aten, _compile, _ops, _patches, distributed, npu
 from torch_npu._aten import autocast
 from torch_npu._backing import GPU_RULE, Off, backing, has_matrix_units
-from torch_npu._chip import chosen_chip, formats
+from torch_npu._chip import chosen_chip, formats, verdicts
 from torch_npu._runtime.native import core
 from torch_npu._runtime.settings import settings
 from torch_npu._tuning import bank
@@ -42,7 +42,7 @@ def start() -> None:
     _patches.apply()  # first, since one clears a table of Dynamo's that the next line adds to
     _compile.register()
     bank.activate()
-    _rules.arm()
+    verdicts.arm()
     if folder := settings().check_folder:
         from torch_npu._check.recorder import record_this_process
 

@@ -31,7 +31,7 @@ def report_of(*findings, **options):
 
 
 def finding(kind="refused", file="a.py"):
-    return Finding(file, 1, "", kind, "what", "fix", "source", False, 1, [])
+    return Finding(file, 1, "", kind, "what", "fix", "source", False, 1, [], "a-rule")
 
 
 def test_runs_to_the_end_and_reports_by_line():

@@ -15,7 +15,7 @@ from torch.distributed import ReduceOp
 import torch_npu
 from tests.distributed.world import join_world, on_every_rank, run_ranks
 from tests.support import not_on_torch_2_11
-from torch_npu._limits import ChipLimitError
+from torch_npu._chip.verdicts import ChipLimitError
 from torch_npu._runtime.settings import settings
 from torch_npu.distributed._nccl import enough_gpus
 
@@ -52,7 +52,7 @@ def test_what_hccl_refuses(rank, size):
 @on_every_rank
 def test_refused_calls_work_when_limits_only_warn(rank, size):
     lenient = settings()._replace(limits="warn")
-    with mock.patch("torch_npu._limits.settings", lambda: lenient):
+    with mock.patch("torch_npu._chip.verdicts.settings", lambda: lenient):
         for words, tensor, op, expected in refused_calls(rank, size):
             with pytest.warns(UserWarning, match=words):
                 dist.all_reduce(tensor, op)

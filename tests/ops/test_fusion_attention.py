@@ -18,7 +18,7 @@ from tests.ops.attention_support import (
 from tests.support import move, tensors_in
 from torch_npu._backing import backing
 from torch_npu._backing.cpu import Cpu
-from torch_npu._limits import ChipLimitError
+from torch_npu._chip.verdicts import ChipLimitError
 from torch_npu._ops import OPERATORS
 from torch_npu._ops.attention import _core
 

@@ -1,11 +1,32 @@
 """Finds the line of the user's code that a finding belongs to."""
 
+import enum
+import functools
 import inspect
+import sysconfig
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from torch_npu._rules.callers import Owner, owner_of
+_PLUMBING = (Path(__file__).parents[1], Path(torch.__file__).parent)
+
+
+class Owner(enum.Enum):
+    USER = enum.auto()
+    LIBRARY = enum.auto()
+    PLUMBING = enum.auto()
+
+
+@functools.cache
+def owner_of(filename: str) -> Owner:
+    path = Path(filename)
+    is_generated = filename.startswith(("<frozen", "<string>", "<eval_with_key>"))
+    if is_generated or any(map(path.is_relative_to, _PLUMBING)):
+        return Owner.PLUMBING
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    in_python = path.is_relative_to(sysconfig.get_path("stdlib"))
+    return Owner.LIBRARY if installed or in_python else Owner.USER
 
 
 class Location(NamedTuple):

@@ -14,12 +14,12 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from torch_npu import _limits
 from torch_npu._backing import backing
 from torch_npu._check.locations import ForwardLines, Location, current_location
 from torch_npu._check.report import EXAMPLES_KEPT
 from torch_npu._check.watcher import Watcher
-from torch_npu._chip.rules import Rule
+from torch_npu._chip import verdicts
+from torch_npu._chip.declaration import Rule
 
 _SECONDS_BETWEEN_SAVES = 1.0
 
@@ -32,25 +32,31 @@ class Recorder:
         self.forward_lines = ForwardLines()
         self.watcher = Watcher(self.forward_lines, self.save_if_due)
         self._reset()
+        os.register_at_fork(after_in_child=self._reset)
 
     def __enter__(self) -> "Recorder":
-        _limits.recorder = self.record
+        verdicts.arm(self.record)
         self.watcher.__enter__()
         return self
 
     def __exit__(self, *exception: Any) -> None:
         self.watcher.__exit__(*exception)
-        _limits.recorder = None
+        verdicts.arm()
         self.save()
 
-    def record(self, rule: Rule, arguments: Sequence[Any]) -> None:
+    def record(self, breach: verdicts.Breach) -> None:
         forward_line = self.forward_lines.of_running_node()
-        key = (rule, forward_line or current_location(), forward_line is not None)
+        location = forward_line or current_location()
+        # Without the wording, which may hold sizes that change at every step.
+        key = (breach.rule, breach.operator, location, forward_line is not None)
         with self._lock, torch._C.DisableTorchFunction():
-            count, examples = self._findings.get(key, (0, []))
-            if len(examples) < EXAMPLES_KEPT and (example := _describe(arguments)) not in examples:
+            what, count, examples = self._findings.get(key, (breach.what, 0, []))
+            if (
+                len(examples) < EXAMPLES_KEPT
+                and (example := _describe(breach.arguments)) not in examples
+            ):
                 examples = [*examples, example]
-            self._findings[key] = (count + 1, examples)
+            self._findings[key] = (what, count + 1, examples)
         if count == 0:
             self.save()
 
@@ -67,12 +73,18 @@ class Recorder:
             findings = [
                 {
                     **location._asdict(),
-                    **{field: getattr(rule, field) for field in ("kind", "what", "fix", "source")},
+                    **{field: getattr(rule, field) for field in ("kind", "fix", "source")},
+                    "what": what,
+                    "rule": rule.id,
                     "in_backward": in_backward,
                     "count": count,
                     "examples": [example for example in examples if example],
                 }
-                for (rule, location, in_backward), (count, examples) in self._findings.items()
+                for (rule, _, location, in_backward), (
+                    what,
+                    count,
+                    examples,
+                ) in self._findings.items()
             ]
             if self.folder.is_dir():  # a daemon process can outlive the check
                 partial = self._file.with_suffix(".partial")
@@ -81,7 +93,7 @@ class Recorder:
 
     def _reset(self) -> None:
         self._file = self.folder / f"{uuid.uuid4()}.json"
-        self._findings: dict[tuple[Rule, Location, bool], tuple[int, list[str]]] = {}
+        self._findings: dict[tuple[Rule, str, Location, bool], tuple[str, int, list[str]]] = {}
         self._peak_memory = 0
         self._next_save = 0.0
         self._lock: threading.RLock = threading.RLock()
@@ -90,7 +102,6 @@ class Recorder:
 def record_this_process(folder: Path) -> None:
     recorder = Recorder(folder).__enter__()
     atexit.register(recorder.__exit__, None, None, None)
-    os.register_at_fork(after_in_child=recorder._reset)
     # A forked worker leaves through os._exit, which skips atexit.
     multiprocessing.util.register_after_fork(
         recorder, lambda _: multiprocessing.util.Finalize(None, recorder.save, exitpriority=0)
@@ -99,7 +110,7 @@ def record_this_process(folder: Path) -> None:
 
 def save_now() -> None:
     """Bring this process's file up to date, if it is being checked."""
-    if recorder := getattr(_limits.recorder, "__self__", None):
+    if recorder := getattr(verdicts.recorder, "__self__", None):
         recorder.save()
 
 

@@ -29,6 +29,7 @@ class Finding:
     in_backward: bool
     count: int
     examples: list[str]
+    rule: str
 
     @property
     def place(self) -> str:

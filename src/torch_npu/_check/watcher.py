@@ -1,20 +1,16 @@
 """Sees each call that the program makes, for the rules that would slow an ordinary run."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from torch_npu._check import manuals
 from torch_npu._check.locations import ForwardLines
-from torch_npu._chip import chosen_chip, rules
+from torch_npu._chip.scope import is_judged
 from torch_npu._chip.tables import table
-from torch_npu._limits import report
-from torch_npu._rules.callers import called_by_user
+from torch_npu._chip.verdicts import judge, report
 from torch_npu._runtime.observers import set_observer
 
 _next_node = torch.autograd._get_sequence_nr
@@ -28,8 +24,6 @@ class Watcher(TorchFunctionMode):
         self.forward_lines, self.on_call = forward_lines, on_call
         self.function: Any = None
         self.computed = False
-        self.saturates = chosen_chip().family in rules.SATURATION.families
-        self.judge_for = functools.lru_cache(4096)(manuals.judge_for)
 
     def __enter__(self) -> "Watcher":
         set_observer("check", self._judge_kernel)
@@ -52,11 +46,8 @@ class Watcher(TorchFunctionMode):
         result = func(*args, **kwargs)
         if _next_node() != first_node:
             self.forward_lines.note(first_node, _next_node())
-        # The manuals list dtypes even for `dim()` and `view()`, which ask nothing of a chip.
-        if self.computed and (judge := self.judge_for(func)):
-            judge(args, kwargs)
-        if self.saturates and _overflowed(func, [*args, *kwargs.values()], result):
-            report(rules.SATURATION, args)
+        call = {"function": func, "args": [*args, *kwargs.values()], "result": result}
+        judge("python::call", call | {"computed": self.computed})
         self.on_call()
         return result
 
@@ -66,27 +57,9 @@ class Watcher(TorchFunctionMode):
             return
         # With a kernel for the whole function, the chip never runs the parts that we do.
         has_own_kernel = _base_name(getattr(self.function, "__name__", "")) in _aten_kernels()
-        if not has_own_kernel and called_by_user(schema.name):
-            what = rules.CPU_FALLBACK.what.format(operator=schema.name)
-            report(rules.CPU_FALLBACK._replace(what=what), arguments)
-
-
-def _overflowed(func: Any, arguments: list[Any], result: Any) -> bool:
-    def is_infinite(value: Any) -> bool:
-        if isinstance(value, Tensor):
-            return value.is_floating_point() and bool(value.detach().cpu().isinf().any())
-        if isinstance(value, list | tuple):
-            return any(map(is_infinite, value))
-        return isinstance(value, float) and math.isinf(value)
-
-    return (
-        type(result) is Tensor
-        and (result.dtype, result.device.type, result.layout) == (torch.half, "npu", torch.strided)
-        and not result._is_view()
-        and "empty" not in getattr(func, "__name__", "")
-        and bool(result.detach().isinf().any())
-        and not any(is_infinite(value) for value in arguments)
-    )
+        if not has_own_kernel and is_judged():
+            what = f"{schema.name} has no NPU kernel, so it runs on the CPU after a copy"
+            report("cpu-fallback", what, arguments)
 
 
 def _base_name(name: str) -> str:

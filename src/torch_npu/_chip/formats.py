@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torch_npu._chip import chosen_chip
 from torch_npu._chip.options import options
+from torch_npu._chip.tensors import is_traced
 from torch_npu._runtime.native import core
 
 BLOCK = 16
@@ -101,8 +102,7 @@ def _for_copy(wanted: Format, rank: int) -> Format:
 
 def holds_npu_memory(tensor: Tensor) -> bool:
     """False for fake and functional tensors too, which only say that they are on an npu."""
-    is_wrapper = torch._C._dispatch_keys(tensor).has(torch.DispatchKey.Python)
-    return tensor.device.type == "npu" and not (is_wrapper or torch._is_functional_tensor(tensor))
+    return tensor.device.type == "npu" and not is_traced(tensor)
 
 
 def format_of(tensor: Tensor) -> Format:

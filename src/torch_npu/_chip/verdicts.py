@@ -1,7 +1,127 @@
 """Shows calls to the rules, and acts on what they find."""
 
-from collections.abc import Mapping
-from typing import Any
+import collections
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from torch_npu._chip import chosen_chip
+from torch_npu._chip.binding import Binding, bindings_of
+from torch_npu._chip.declaration import ANY, EVENTS, RULES, Rule, When
+from torch_npu._chip.scope import is_judged, unjudged
+from torch_npu._chip.tensors import is_traced, tensors_in
+from torch_npu._runtime.discovery import import_all
+from torch_npu._runtime.native import core
+from torch_npu._runtime.settings import settings
 
 
-def judge(operator: str, arguments: Mapping[str, Any], computes: bool = False) -> None: ...
+class ChipLimitError(RuntimeError):
+    """The code runs here, but would fail on the chip that TORCH_NPU_SOC names."""
+
+    __module__ = "torch_npu"
+
+
+class Breach(NamedTuple):
+    rule: Rule
+    what: str
+    arguments: Sequence[Any] = ()
+    operator: str = ""
+
+
+#: Takes every breach in place of raising or warning, while `torch-npu check` runs the program.
+recorder: Callable[[Breach], None] | None = None
+
+#: What a predicate raises for arguments that make no sense, which the operator reports better.
+MALFORMED: tuple[type[Exception], ...] = (ArithmeticError, AttributeError, LookupError, ValueError)
+
+_bindings: dict[str, list[Binding]] = {}
+_warned: set[Rule] = set()
+
+
+def all_rules() -> dict[str, Rule]:
+    import_all("torch_npu._chip.rules")
+    return RULES
+
+
+def holds(rule: Rule) -> bool:
+    """Whether this run looks for breaches of the rule."""
+    if chosen_chip().family not in rule.chips:
+        return False
+    return recorder is not None or (rule.always and settings().limits != "off")
+
+
+def arm(new_recorder: Callable[[Breach], None] | None = None) -> None:
+    """Put the rules that hold in front of their operators."""
+    global recorder, _bindings
+    recorder, bindings = new_recorder, collections.defaultdict(list)
+    for rule in filter(holds, all_rules().values()):
+        for binding in bindings_of(rule):
+            bindings[binding.operator].append(binding)
+    _bindings = dict(bindings)
+    _warned.clear()
+    screens = {name: _screen(found) for name, found in bindings.items() if name not in EVENTS}
+    core().set_screens(_judge_for_core, screens)
+
+
+def _screen(bindings: list[Binding]) -> Any:
+    whens = [binding.rule.when or When() for binding in bindings]
+    return core().Screen(
+        every_call=any(binding.rule.when is None for binding in bindings),
+        dtypes=[dtype for when in whens for dtype in when.dtypes],
+        rank_above=min(when.rank_above for when in whens),
+        casts_to=[dtype for when in whens for dtype in when.casts_to],
+        channels_last=any(when.channels_last for when in whens),
+    )
+
+
+def judge(operator: str, arguments: Mapping[str, Any], computes: bool = False) -> list[Rule]:
+    """Report and return the rules that an event, or a call of one overload, breaks."""
+    bindings = _bindings.get(operator, []) + (_bindings.get(ANY, []) if computes else [])
+    if not (bindings and is_judged()):
+        return []
+    breaches = []
+    with unjudged, torch._C.DisableTorchFunction():
+        # A rule that is new may read values and sizes, which a tracer does not have.
+        traced = any(map(is_traced, tensors_in(arguments.values())))
+        for binding in bindings:
+            try:
+                found = (binding.rule.always or not traced) and binding(operator, arguments)
+            except MALFORMED:
+                continue
+            if found:
+                what = found if isinstance(found, str) else binding.rule.what
+                inputs = [value for name, value in arguments.items() if name != "result"]
+                breaches.append(Breach(binding.rule, what, inputs, operator))
+    for breach in breaches:
+        _act_on(breach)
+    return [breach.rule for breach in breaches]
+
+
+def _judge_for_core(operator: str, arguments: dict[str, Any], computes: bool) -> Any:
+    broken, verdicts = judge(operator, arguments, computes), core().Verdict
+    if RULES["float64-cast"] in broken:
+        return verdicts.casts_to_float
+    return verdicts.refused if any(rule.kind == "refused" for rule in broken) else verdicts.passed
+
+
+def report(id: str, what: str = "", arguments: Sequence[Any] = ()) -> None:
+    """For a rule without a predicate: the calling code has seen it broken."""
+    if holds(rule := RULES[id]):
+        _act_on(Breach(rule, what or rule.what, arguments, what))
+
+
+def _act_on(breach: Breach) -> None:
+    rule, chip = breach.rule, chosen_chip().name
+    if recorder:
+        recorder(breach)
+    elif rule.kind == "refused":
+        message = f"{chip} refuses {breach.what} ({rule.id}; {rule.source}). {rule.fix}"
+        if settings().limits != "warn":
+            raise ChipLimitError(f"{message} To run it anyway, set TORCH_NPU_LIMITS=warn or off.")
+        warnings.warn(message, stacklevel=4)
+    elif rule not in _warned:
+        _warned.add(rule)
+        message = f"On {chip}, {breach.what}. {rule.fix} TORCH_NPU_LIMITS=off turns this off."
+        warnings.warn(message, stacklevel=4)

@@ -12,10 +12,10 @@
 #include "device/Generator.h"
 #include "device/Guard.h"
 #include "device/Hooks.h"
-#include "device/Limits.h"
 #include "device/PageCache.h"
 #include "device/Registration.h"
 #include "device/Relabel.h"
+#include "device/Screen.h"
 #include "device/Shortcut.h"
 
 namespace torch::jit {
@@ -40,18 +40,17 @@ void start(const Config& wanted, const std::vector<std::string>& overridden) {
 
 // Calls `function` with the operator's name and a list of its arguments. The result is leaked,
 // since another thread may be inside it when it is replaced.
-template <typename Callback>
-const Callback* operator_callback(const std::optional<py::function>& function) {
+const Observer* observer_for(const std::optional<py::function>& function) {
   if (!function) {
     return nullptr;
   }
-  return new Callback([function = *function](const auto& op, auto arguments) {
+  return new Observer([function = *function](const auto& op, auto arguments) {
     const py::gil_scoped_acquire gil;
     py::list values;
     for (const c10::IValue& argument : arguments) {
       values.append(torch::jit::toPyObject(argument));
     }
-    return function(c10::toString(op.operator_name()), values).is(py::bool_(true));
+    function(c10::toString(op.operator_name()), values);
   });
 }
 
@@ -74,6 +73,57 @@ Allocation& allocation_of(const c10::Storage& storage) {
 const c10::Event& event_of(const py::handle& event) {
   TORCH_CHECK_TYPE(THPEvent_Check(event.ptr()), "expected an event");
   return reinterpret_cast<THPEvent*>(event.ptr())->event;
+}
+
+// As a Python kernel gets it: the dispatcher holds dtypes and memory formats as numbers.
+py::object to_python(const c10::Argument& argument, const c10::IValue& value) {
+  if (value.isInt()) {
+    const auto optional = argument.real_type()->cast<c10::OptionalType>();
+    const auto kind = (optional ? optional->getElementType() : argument.real_type())->kind();
+    if (kind == c10::TypeKind::ScalarTypeType) {
+      return py::cast(value.toScalarType());
+    }
+    if (kind == c10::TypeKind::MemoryFormatType) {
+      return py::cast(value.toMemoryFormat());
+    }
+  }
+  return torch::jit::toPyObject(value);
+}
+
+void bind_screens(py::module_& module) {
+  using DtypeList = std::vector<std::optional<at::ScalarType>>;
+  const auto as_set = [](const DtypeList& list) {
+    Dtypes dtypes;
+    for (const auto dtype : list) {
+      dtypes.set(static_cast<size_t>(dtype.value_or(at::ScalarType::Undefined)));
+    }
+    return dtypes;
+  };
+  py::class_<Screen>(module, "Screen")
+      .def(
+          py::init([as_set](bool every_call, const DtypeList& dtypes, int64_t rank_above,
+                            const DtypeList& casts_to, bool channels_last) {
+            return Screen{every_call, as_set(dtypes), rank_above, as_set(casts_to), channels_last};
+          }),
+          py::arg("every_call"), py::arg("dtypes"), py::arg("rank_above"), py::arg("casts_to"),
+          py::arg("channels_last"));
+  py::enum_<Verdict>(module, "Verdict")
+      .value("passed", Verdict::kPassed)
+      .value("refused", Verdict::kRefused)
+      .value("casts_to_float", Verdict::kCastsToFloat);
+  module.def("set_screens", [](py::function judge, const std::unordered_map<std::string, Screen>& screens) {
+    const auto call = [judge](const c10::OperatorHandle& op, auto values, bool computes) {
+      const py::gil_scoped_acquire gil;
+      py::dict arguments;
+      for (size_t i = 0; i < values.size(); ++i) {
+        const c10::Argument& argument = op.schema().arguments()[i];
+        arguments[argument.name().c_str()] = to_python(argument, values[i]);
+      }
+      return py::cast<Verdict>(judge(c10::toString(op.operator_name()), arguments, computes));
+    };
+    set_screens(new Judge(call), screens);
+  });
+  module.def("nest_unjudged", [](int step) { return unjudged_depth += step; });
 }
 
 void bind_memory(py::module_& module) {
@@ -140,16 +190,12 @@ PYBIND11_MODULE(npu_core, module) {
   module.def("forget_shortcuts", &forget_shortcuts);
   module.def("mark_kernels", &mark_kernels);
   module.def("observe", [](const std::optional<py::function>& observer) {
-    set_observer(operator_callback<Observer>(observer));
+    set_observer(observer_for(observer));
   });
   module.def("observe_results", [](const std::optional<py::function>& observer) {
-    set_result_observer(operator_callback<Observer>(observer));
+    set_result_observer(observer_for(observer));
   });
-  module.def(
-      "set_judge",
-      [](const std::optional<py::function>& judge, const std::vector<at::ScalarType>& dtypes) {
-        set_judge(operator_callback<Judge>(judge), dtypes);
-      });
+  bind_screens(module);
   bind_memory(module);
   bind_formats(module);
 

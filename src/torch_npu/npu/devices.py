@@ -10,9 +10,9 @@ from typing import NoReturn, TypeVar
 
 import torch
 
-from torch_npu import _limits
 from torch_npu._backing import backing
 from torch_npu._chip import chosen_chip
+from torch_npu._chip.verdicts import report
 from torch_npu._runtime.native import core
 from torch_npu._runtime.observers import set_observer
 
@@ -93,11 +93,7 @@ def _watch_forks() -> None:
 
 
 def _refuse_forked_use(*_: object) -> None:
-    _limits.refuse(
-        "work in a process that was forked after the npu had been used",
-        "Cannot re-initialize NPU in forked subprocess: use the 'spawn' start method.",
-        source="torch_npu/npu/__init__.py",
-    )
+    report("forked-use")
     set_observer("fork", None)
 
 

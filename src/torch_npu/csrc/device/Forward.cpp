@@ -8,8 +8,8 @@
 
 #include "Generator.h"
 #include "HalfPrecision.h"
-#include "Limits.h"
 #include "Relabel.h"
+#include "Screen.h"
 #include "Shortcut.h"
 #include "Sparse.h"
 #include "Tuned.h"
@@ -42,12 +42,14 @@ struct Plan {
   std::optional<size_t> dropout_probability;
   HalfRoute half_route;
   Widening widening;
+  const Screen& screen;
 
   Plan(const c10::OperatorHandle& op, const std::vector<std::string>& any_device)
       : is_aten(op.operator_name().getNamespace() == "aten"),
         fresh_results(op.operator_name().getNamespace() == "npu"),
         half_route(op.operator_name()),
-        widening(op.operator_name()) {
+        widening(op.operator_name()),
+        screen(screen_of(op.operator_name())) {
     for (const c10::Argument& argument : op.schema().arguments()) {
       const auto& name = argument.name();
       if (*argument.type() == *c10::OptionalType::get(c10::GeneratorType::get())) {
@@ -105,7 +107,7 @@ class Call {
     if (const Observer* observer = active_observer.load(std::memory_order_acquire)) {
       (*observer)(op_, torch::jit::last(stack_, plan_.arguments.size()));
     }
-    screen(op_, torch::jit::last(stack_, plan_.arguments.size()));
+    screen_forwarded(plan_.screen, op_, torch::jit::last(stack_, plan_.arguments.size()));
     lower_arguments();
     const BackingScope scope(device_);
     std::optional<at::RecordFunction> range;

@@ -8,6 +8,7 @@
 #include "Composites.h"
 #include "Forward.h"
 #include "Relabel.h"
+#include "Screen.h"
 #include "TensorOps.h"
 
 namespace npu {
@@ -96,6 +97,9 @@ void register_kind(DispatchKey kind, const Overrides& overrides) {
       aten.impl(
           name.c_str(),
           exempt == kAnyDevice.end() ? forwarding_kernel(*op) : forwarding_kernel(*op, exempt->second));
+      if (kind == DispatchKey::Dense) {
+        note_forwarded(op_name);
+      }
     }
   }
   new_library("_", key).fallback(torch::CppFunction::makeFromBoxedFunction<&forward>());
@@ -150,6 +154,7 @@ void register_npu_operator(
   const auto op = c10::Dispatcher::singleton().findSchema(torch::jit::parseName("npu::" + name));
   TORCH_CHECK(op, "npu::", name, " has not been defined");
   kernels.impl(name.c_str(), forwarding_kernel(*op, any_device));
+  note_forwarded(op->operator_name());
   autograd.impl(
       name.c_str(),
       has_gradient ? torch::CppFunction::makeFromBoxedFunction<&skip_autograd_if_unneeded>()

@@ -1,4 +1,3 @@
-import contextlib
 import gc
 import warnings
 
@@ -7,38 +6,7 @@ import torch
 import torch.nn.functional as F
 
 import torch_npu
-from tests.rules.cases import CASES
 from torch_npu._check.recorder import Recorder
-from torch_npu._check.report import Report
-from torch_npu._chip import CHIPS, chosen_chip
-
-ONE_OF_EACH_FAMILY = {chip.family: chip.name for chip in CHIPS}
-
-
-@pytest.fixture
-def findings(tmp_path):
-    def check(program):
-        with Recorder(tmp_path):
-            program()
-        return Report.read(tmp_path, chosen_chip()).findings
-
-    return check
-
-
-@pytest.mark.parametrize("family", ONE_OF_EACH_FAMILY)
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_each_case_is_found_on_its_chips_only(case, family, configure, findings):
-    def run():
-        # The backing device has no kernel for some of what a chip refuses.
-        with contextlib.suppress(NotImplementedError):
-            case.run()
-
-    configure(TORCH_NPU_SOC=ONE_OF_EACH_FAMILY[family])
-    everything = findings(run)
-    found = [f for f in everything if f.kind == case.kind and case.words in f.what]
-    assert bool(found) == (family in case.families)
-    assert all(f.file.endswith("cases.py") and f.source and f.fix for f in found)
-    assert all(f in found for f in everything if f.kind == "refused")
 
 
 def test_a_refusal_names_the_chip_the_rule_a_way_round_and_the_variable(configure):
@@ -50,7 +18,7 @@ def test_a_refusal_names_the_chip_the_rule_a_way_round_and_the_variable(configur
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
 def test_rules_hold_without_autograd(context):
     with context(), pytest.raises(RuntimeError, match="channels-last"):
-        CASES["contiguous_channels_last"].run()
+        torch.ones(2, 3, 4, 4).npu().contiguous(memory_format=torch.channels_last)
 
 
 def test_warn_carries_on(configure):
@@ -70,7 +38,7 @@ def test_float64_warns_once(configure):
 def test_off_keeps_float64_and_refuses_nothing(configure):
     configure(TORCH_NPU_LIMITS="off")
     assert torch.ones(1).npu().double().repeat_interleave(2).dtype == torch.float64
-    CASES["rms_norm_without_gamma"].run()
+    torch_npu.npu_rms_norm(torch.ones(2, 32).npu(), None)
 
 
 def test_what_a_chip_accepts_is_not_refused(configure):
@@ -119,7 +87,18 @@ def test_manuals_give_unverified_findings_with_counts_and_inputs(findings):
     assert (matmul.kind, matmul.count) == ("unverified", 9)
     assert matmul.what == "torch.Tensor.matmul is not listed for int64"
     assert matmul.examples == [f"int64[{size}, 2], int64[2]" for size in (1, 2, 3)]
-    assert swiglu.what == "npu_swiglu is not listed for a float64 `input`"
+    assert swiglu.what == "npu_swiglu is not listed for a float64 `self`"
+
+
+_library = torch.library.Library("cases", "DEF")
+_library.define("cpu_only(Tensor x) -> Tensor")
+_library.impl("cpu_only", torch.clone, "CPU")
+_library.impl("cpu_only", torch.clone, "CUDA")
+
+
+def test_an_operator_of_another_library_falls_back(findings):
+    (found,) = findings(lambda: torch.ops.cases.cpu_only(torch.ones(2).npu()))
+    assert (found.kind, found.what.split()[0]) == ("differs", "cases::cpu_only")
 
 
 def test_cpu_code_is_not_judged(configure, findings):
