@@ -24,14 +24,17 @@ lint: $(VENV)/.tools
 generate: $(VENV)/.tools
 	$(BIN)/python tools/stubs.py
 	$(BIN)/python tools/operator_table.py > docs/operators.md
+	$(BIN)/python tools/rule_table.py > docs/rules.md
+	$(BIN)/python tools/patch_table.py > docs/patches.md
 	$(BIN)/python tools/chart.py
 
 benchmarks: $(VENV)/.tools
 	$(BIN)/python -m benchmarks
 
 # For a machine with Huawei's torch_npu: the tests that import nothing private of ours.
-on-chip:
-	$(PYTHON) -m pytest -q tests/rules/test_on_this_chip.py \
+on-chip: $(VENV)/.package
+	TORCH_NPU_BACKING=off $(BIN)/python tools/rule_examples.py > $(VENV)/rules.json
+	RULE_EXAMPLES=$(VENV)/rules.json $(PYTHON) -m pytest -q tests/rules/test_on_this_chip.py \
 	  $$(grep -L -E 'torch_npu\._|torch_npu import _|configure' tests/ops/test_*.py)
 
 $(VENV)/.package: pyproject.toml

@@ -30,6 +30,8 @@ def test_links(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_operator_table_is_current():
-    page = runpy.run_path(str(ROOT / "tools/operator_table.py"))["page"]()
-    assert (ROOT / "docs/operators.md").read_text() == page + "\n"
+@pytest.mark.parametrize(("tool", "name"), [("operator_table", "operators"), ("rule_table", "rules")])
+def test_a_generated_page_is_current(tool, name):
+    page = runpy.run_path(str(ROOT / f"tools/{tool}.py"))["page"]()
+    assert (ROOT / f"docs/{name}.md").read_text() == page + "
+", "run `make generate`"
