@@ -8,13 +8,14 @@ import _torch_npu_entry
 from torch_npu import _C, _device, _ops, atb, distributed, jit, multiprocessing, npu, utils  # noqa: F401
 from torch_npu._chip.dtypes import *  # noqa: F403
 from torch_npu._chip.formats import Format
+from torch_npu._chip.verdicts import ChipLimitError
 from torch_npu._ops.format.factories import empty_with_format, empty_with_swapped_memory
 
 __version__ = utils.collect_env.get_torch_npu_version()
 
 _operators = {op.base_name for op in _ops.OPERATORS.values()}
 __all__ = ["Format", "atb", "distributed", "jit", "multiprocessing", "npu", "utils"]
-__all__ += ["empty_with_format", "empty_with_swapped_memory"]
+__all__ += ["ChipLimitError", "empty_with_format", "empty_with_swapped_memory"]
 __all__ += sorted(name for name in _operators if not name.startswith("_"))
 
 
@@ -37,7 +38,7 @@ else:
     __getattr__ = _on_first_use
 
 # Pickles of release 0.1 look for some of our names in modules that have gone.
-for _gone in ("_formats", "_ops.optimizer.bert_apply_adam"):
+for _gone in ("_formats", "_limits", "_ops.optimizer.bert_apply_adam"):
     _sys.modules[f"{__name__}.{_gone}"] = _sys.modules[__name__]
 
 if _torch_npu_entry.starts_device:

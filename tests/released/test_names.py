@@ -67,6 +67,11 @@ def test_the_private_paths_in_pickles_lead_to_the_same_objects():
         assert pkgutil.resolve_name(private) is pkgutil.resolve_name(public), public
 
 
+def test_a_refusal_has_a_public_name_and_keeps_its_old_one():
+    assert "ChipLimitError" in torch_npu.__all__
+    assert pkgutil.resolve_name("torch_npu._limits:ChipLimitError") is torch_npu.ChipLimitError
+
+
 def test_flags():
     for command, flags in INTERFACE["flags"].items():
         assert set(flags) <= set(surface.flags()[command])
