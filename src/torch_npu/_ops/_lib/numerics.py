@@ -5,10 +5,16 @@ from torch import Tensor
 
 from torch_npu._runtime.native import core
 
+FAST_GELU_SCALE = 1.702
+
 
 def widen(tensor: Tensor) -> Tensor:
     """At least float32, which is what a chip computes in. float64 stays, for gradcheck."""
     return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def sigmoid_gelu(x: Tensor) -> Tensor:
+    return x * torch.sigmoid(FAST_GELU_SCALE * x)
 
 
 def swish_slope(x: Tensor) -> Tensor:

@@ -8,16 +8,13 @@ from torch import Tensor
 from torch_npu._ops._core.checks import check_float, check_shape
 from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.numerics import swish_slope, widen
-
-SCALE = 1.702
+from torch_npu._ops._lib.numerics import FAST_GELU_SCALE, sigmoid_gelu, swish_slope, widen
 
 
 @operator("npu_fast_gelu(Tensor self) -> Tensor", evidence="upstream test", differentiable=[0])
 def npu_fast_gelu(self: Tensor) -> Tensor:
     """Return x * sigmoid(1.702 * x), which is within 0.021 of GELU."""
-    x = widen(self)
-    return (x * torch.sigmoid(SCALE * x)).to(self.dtype)
+    return sigmoid_gelu(widen(self)).to(self.dtype)
 
 
 fast_gelu = operator(
@@ -28,7 +25,7 @@ fast_gelu = operator(
 @operator("npu_fast_gelu_backward(Tensor grad, Tensor self) -> Tensor", evidence="upstream test")
 def npu_fast_gelu_backward(grad: Tensor, self: Tensor) -> Tensor:
     """The gradient of `npu_fast_gelu` with respect to `self`."""
-    return (widen(grad) * swish_slope(SCALE * widen(self))).to(self.dtype)
+    return (widen(grad) * swish_slope(FAST_GELU_SCALE * widen(self))).to(self.dtype)
 
 
 @fast_gelu.check
@@ -69,4 +66,4 @@ def _(make: Make) -> Iterator[Sample]:
 
 @npu_fast_gelu.peer
 def _(self: Tensor) -> Tensor:
-    return self * torch.sigmoid(SCALE * self)
+    return sigmoid_gelu(self)

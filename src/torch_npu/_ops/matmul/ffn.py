@@ -16,11 +16,12 @@ from torch_npu._ops._core.checks import (
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import INT8, encode
+from torch_npu._ops._lib.numerics import sigmoid_gelu
 from torch_npu._ops._lib.operands import Span, Tokens, Weights, element_in
 from torch_npu._ops.matmul._groups import ENDS, SIZES, check_group_list, spans_of
 
 _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
-    "fastgelu": lambda y: y * (1.702 * y).sigmoid(),
+    "fastgelu": sigmoid_gelu,
     "gelu": F.gelu,
     "relu": F.relu,
     "silu": F.silu,

@@ -11,6 +11,7 @@ from torch_npu._ops._core.checks import FLOATS, check_choice, check_rank, check_
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import INT8, DType, encode, torch_dtype
+from torch_npu._ops._lib.numerics import sigmoid_gelu
 from torch_npu._ops._lib.operands import (
     PerGroup,
     Tokens,
@@ -34,7 +35,7 @@ _UNGROUPED, _BY_ROWS, _BY_DEPTH = -1, 0, 2
 _ACTIVATIONS: dict[int, Callable[[Tensor], Tensor]] = {
     1: F.relu,
     2: lambda y: F.gelu(y, approximate="tanh"),
-    4: lambda y: y * (1.702 * y).sigmoid(),
+    4: sigmoid_gelu,
     5: F.silu,
 }
 _SCHEMA = (

@@ -10,6 +10,7 @@ from torch_npu._ops._core.checks import check_choice, check_float, check_rank, f
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.operands import Tokens, element_in, values_of
+from torch_npu._ops._lib.products import check_multipliable
 from torch_npu._ops.matmul._groups import (
     ENDS,
     SIZES,
@@ -115,8 +116,7 @@ def _check_sum(
     check_float(self=self)
     check_choice("group_list_type", group_list_type or ENDS, (ENDS, SIZES))
     (rows, depth), columns, groups = left.shape, right.shape[1], group_list.numel()
-    if depth != right.shape[0]:
-        fail(f"cannot multiply matrices of shapes {list(left.shape)} and {list(right.shape)}")
+    check_multipliable(left, right)
     if groups == 0 or self.numel() != groups * rows * columns:
         fail(f"self must hold {[groups, rows, columns]} values, but got shape {list(self.shape)}")
     check_group_list(group_list, group_list_type, groups, depth)
