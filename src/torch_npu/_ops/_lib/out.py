@@ -1,6 +1,5 @@
 """The `out=` form of an operator that has one result."""
 
-import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,20 +15,17 @@ def declare_out(op: Operator) -> None:
     arguments = op.schema_text.partition("(")[2].rpartition(") ->")[0]
 
     def reference(out: Tensor, **named: Any) -> Tensor:
-        result = op.run(named)
+        result = op(**named)
         check_dtype("out", out, [result.dtype])
         if out.shape != result.shape:
             out.resize_(result.shape)
         return out.copy_(result)
 
-    names = [*op.argument_names, "out"]
-    signature = inspect.Signature(
-        [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
-    )
-    reference.__dict__["__signature__"] = signature
     reference.__doc__ = op.reference.__doc__
     schema = f"{op.name}.out({arguments}, *, Tensor(a!) out) -> Tensor(a!)"
-    declared = operator(schema, evidence=op.evidence)(reference)
+    declared = operator(
+        schema, evidence=op.evidence, ignored=op.ignored, arguments_of=op.reference
+    )(reference)
 
     @declared.samples
     def _(make: Make) -> Iterator[Sample]:

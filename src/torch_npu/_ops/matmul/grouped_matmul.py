@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._ops._core.checks import FLOATS, check_choice, check_rank, check_same_dtype, fail
-from torch_npu._ops._core.declaration import operator
+from torch_npu._ops._core.declaration import Arguments, call_by_name, operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import INT8, DType, encode, torch_dtype
 from torch_npu._ops._lib.numerics import sigmoid_gelu
@@ -136,29 +136,17 @@ def npu_grouped_matmul(
 @operator(
     "npu_grouped_matmul.List" + _SCHEMA.format("int[]", "ScalarType? output_dtype=None"),
     evidence="upstream test",
+    arguments_of=npu_grouped_matmul.reference,
 )
-def npu_grouped_matmul_list(
-    x: Tensors,
-    weight: Tensors,
-    bias: Tensors | None,
-    scale: Tensors | None,
-    offset: Tensors | None,
-    antiquant_scale: Tensors | None,
-    antiquant_offset: Tensors | None,
-    per_token_scale: Tensors | None,
-    group_list: Sequence[int] | None,
-    split_item: int | None,
-    group_type: int | None,
-    group_list_type: int | None,
-    act_type: int | None,
-    output_dtype: torch.dtype | None,
-) -> list[Tensor]:
+def npu_grouped_matmul_list(**arguments: Any) -> list[Tensor]:
     """`npu_grouped_matmul` with `group_list` as a list of numbers."""
-    terms = bias, scale, offset, antiquant_scale, antiquant_offset, per_token_scale
-    grouping = group_list or None, split_item, group_type, group_list_type
-    return npu_grouped_matmul.reference(
-        x, weight, *terms, *grouping, act_type, output_dtype, None, None, None, None
-    )
+    return _for_list(npu_grouped_matmul.reference, arguments)
+
+
+def _for_list(part: Callable[..., Any], arguments: Arguments) -> Any:
+    """A part of the main overload serves the other too, where an empty list means no groups."""
+    group_list = arguments["group_list"] or None
+    return call_by_name(part, npu_grouped_matmul.defaults | arguments | {"group_list": group_list})
 
 
 def _matrices(weight: Tensors) -> PerGroup:
@@ -265,21 +253,8 @@ def _check_shapes(
 
 
 @npu_grouped_matmul_list.check
-def _(
-    x: Tensors,
-    weight: Tensors,
-    bias: Tensors | None,
-    offset: Tensors | None,
-    antiquant_scale: Tensors | None,
-    antiquant_offset: Tensors | None,
-    group_list: Sequence[int] | None,
-    split_item: int | None,
-    group_type: int | None,
-    group_list_type: int | None,
-) -> None:
-    terms = bias, offset, antiquant_scale, antiquant_offset
-    grouping = group_list or None, split_item, group_type, group_list_type
-    _check_shapes(x, weight, *terms, *grouping, None, None)
+def _(**arguments: Any) -> None:
+    _for_list(_check_shapes, arguments)
 
 
 @npu_grouped_matmul.fake
@@ -316,17 +291,8 @@ def _fake(
 
 
 @npu_grouped_matmul_list.fake
-def _(
-    x: Tensors,
-    weight: Tensors,
-    group_list: Sequence[int] | None,
-    split_item: int | None,
-    group_type: int | None,
-    group_list_type: int | None,
-    output_dtype: torch.dtype | None,
-) -> list[Tensor]:
-    grouping = group_list or None, split_item, group_type, group_list_type
-    return _fake(x, weight, *grouping, output_dtype, None, None)
+def _(**arguments: Any) -> Any:
+    return _for_list(_fake, arguments)
 
 
 def _by_rows(make: Make, sizes: Sequence[int]) -> dict[str, Any]:

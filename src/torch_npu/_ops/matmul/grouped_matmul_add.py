@@ -1,6 +1,7 @@
 """Accumulating the gradient of a grouped product's weights."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,19 +52,13 @@ def npu_grouped_matmul_add(
 
 
 @operator(
-    f"npu_grouped_matmul_add_(Tensor(a!) self, {_PLAIN}) -> Tensor(a!)", evidence="upstream test"
+    f"npu_grouped_matmul_add_(Tensor(a!) self, {_PLAIN}) -> Tensor(a!)",
+    evidence="upstream test",
+    arguments_of=npu_grouped_matmul_add.reference,
 )
-def npu_grouped_matmul_add_(
-    self: Tensor,
-    x: Tensor,
-    weight: Tensor,
-    group_list: Tensor,
-    transpose_x: bool,
-    transpose_weight: bool,
-    group_list_type: int | None,
-) -> Tensor:
+def npu_grouped_matmul_add_(**arguments: Any) -> Tensor:
     """`npu_grouped_matmul_add`, in place."""
-    return self.copy_(npu_grouped_matmul_add.delegate(locals()))
+    return arguments["self"].copy_(npu_grouped_matmul_add.delegate(arguments))
 
 
 @operator(f"npu_add_quant_gmm(Tensor self, {_QUANTIZED}) -> Tensor", evidence="inference")
@@ -92,22 +87,14 @@ def npu_add_quant_gmm(
     return (self + torch.stack(parts).reshape(self.shape)).to(self.dtype)
 
 
-@operator(f"npu_add_quant_gmm_(Tensor(a!) self, {_QUANTIZED}) -> Tensor(a!)", evidence="inference")
-def npu_add_quant_gmm_(
-    self: Tensor,
-    x1: Tensor,
-    x2: Tensor,
-    x2_scale: Tensor,
-    group_list: Tensor,
-    x1_scale: Tensor | None,
-    group_list_type: int | None,
-    x1_dtype: int | None,
-    x2_dtype: int | None,
-    x1_scale_dtype: int | None,
-    x2_scale_dtype: int | None,
-) -> Tensor:
+@operator(
+    f"npu_add_quant_gmm_(Tensor(a!) self, {_QUANTIZED}) -> Tensor(a!)",
+    evidence="inference",
+    arguments_of=npu_add_quant_gmm.reference,
+)
+def npu_add_quant_gmm_(**arguments: Any) -> Tensor:
     """`npu_add_quant_gmm`, in place."""
-    return self.copy_(npu_add_quant_gmm.delegate(locals()))
+    return arguments["self"].copy_(npu_add_quant_gmm.delegate(arguments))
 
 
 def _check_sum(

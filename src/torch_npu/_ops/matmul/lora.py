@@ -1,6 +1,7 @@
 """Low-rank adapters, with a different one for each row (Punica's BGMV)."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -50,24 +51,14 @@ def npu_batch_gather_matmul_(
     f"npu_batch_gather_matmul(Tensor self, {_ARGUMENTS}) -> Tensor",
     evidence="upstream test",
     ignored={"y_slice_size": "it must be -1 or the number of weight_b's rows"},
+    arguments_of=npu_batch_gather_matmul_.reference,
 )
-def npu_batch_gather_matmul(
-    self: Tensor,
-    x: Tensor,
-    weight_b: Tensor,
-    indices: Tensor,
-    weight_a: Tensor | None,
-    layer_idx: int,
-    scale: float,
-    y_offset: int,
-) -> Tensor:
+def npu_batch_gather_matmul(self: Tensor, **arguments: Any) -> Tensor:
     """The same as `npu_batch_gather_matmul_`: it updates `self` and returns it, as upstream's does.
 
     The operator in `torch.ops.npu`, whose schema promises no write, returns an updated copy.
     """
-    return npu_batch_gather_matmul_.reference(
-        self.clone(), x, weight_b, indices, weight_a, layer_idx, scale, y_offset
-    )
+    return npu_batch_gather_matmul_.reference(self.clone(), **arguments)
 
 
 @npu_batch_gather_matmul.wrapper

@@ -5,6 +5,7 @@ row of each slot. With it, every expert has the same number of rows, and it hold
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -160,22 +161,14 @@ def _npu_moe_token_unpermute_with_routing_map(
     f"npu_moe_token_unpermute_with_routing_map{_UNPERMUTE_ARGUMENTS} -> Tensor",
     evidence="upstream test",
     differentiable=[0],
+    arguments_of=_npu_moe_token_unpermute_with_routing_map.reference,
 )
-def npu_moe_token_unpermute_with_routing_map(
-    permuted_tokens: Tensor,
-    sorted_indices: Tensor,
-    restore_shape: Sequence[int],
-    probs: Tensor | None,
-    routing_map: Tensor | None,
-    drop_and_pad: bool,
-) -> Tensor:
+def npu_moe_token_unpermute_with_routing_map(**arguments: Any) -> Tensor:
     """Undo `npu_moe_token_permute_with_routing_map`, into a tensor of `restore_shape`.
 
     out[t] is the sum of token t's rows, each times probs[t, the row's expert].
     """
-    return _npu_moe_token_unpermute_with_routing_map.reference(
-        permuted_tokens, sorted_indices, restore_shape, probs, routing_map, drop_and_pad
-    )[0]
+    return _npu_moe_token_unpermute_with_routing_map.reference(**arguments)[0]
 
 
 @operator(
