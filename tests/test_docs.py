@@ -30,8 +30,9 @@ def test_links(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize(("tool", "name"), [("operator_table", "operators"), ("rule_table", "rules")])
+@pytest.mark.parametrize(
+    ("tool", "name"), [("operator_table", "operators"), ("rule_table", "rules")]
+)
 def test_a_generated_page_is_current(tool, name):
     page = runpy.run_path(str(ROOT / f"tools/{tool}.py"))["page"]()
-    assert (ROOT / f"docs/{name}.md").read_text() == page + "
-", "run `make generate`"
+    assert (ROOT / f"docs/{name}.md").read_text() == page + "\n", "run `make generate`"
