@@ -9,8 +9,7 @@ from torch_npu._ops._core.checks import INDICES, check_dtype, check_in_range, ch
 
 def check_shapes(shape: Sequence[int], **tensors: Tensor | None) -> None:
     for name, tensor in tensors.items():
-        if tensor is not None:
-            check_shape(name, tensor, shape)
+        check_shape(name, tensor, shape)
 
 
 def check_indices(

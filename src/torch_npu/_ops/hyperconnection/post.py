@@ -7,7 +7,6 @@ from torch import Tensor
 from torch_npu._ops._core.checks import check_float, check_rank, check_same_dtype, check_shape
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_shapes
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -51,7 +50,7 @@ def _(x: Tensor, h_res: Tensor | None, h_out: Tensor, h_post: Tensor) -> None:
     check_rank("x", x, 3, 4)
     check_shape("h_out", h_out, (*x.shape[:-2], x.shape[-1]))
     check_shape("h_post", h_post, x.shape[:-1])
-    check_shapes((*x.shape[:-1], x.shape[-2]), h_res=h_res)
+    check_shape("h_res", h_res, (*x.shape[:-1], x.shape[-2]))
 
 
 @npu_mhc_post_backward.check

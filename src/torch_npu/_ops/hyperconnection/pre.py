@@ -134,7 +134,7 @@ def _(x: Tensor, phi: Tensor, alpha: Tensor, gamma: Tensor | None) -> None:
     check_choice("the shape of alpha", list(alpha.shape), ([2], [3]))
     n, width = x.shape[-2:]
     check_shape("phi", phi, (2 * n + (alpha.shape[0] - 2) * n * n, n * width))
-    check_shapes((n, width), gamma=gamma)
+    check_shape("gamma", gamma, (n, width))
 
 
 @npu_mhc_pre.check

@@ -12,11 +12,12 @@ from torch_npu._ops._core.checks import (
     check_float,
     check_in_range,
     check_rank,
+    check_shape,
     fail,
 )
 from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_indices, check_shapes
+from torch_npu._ops._lib.checks import check_indices
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -114,7 +115,7 @@ def _check_classes(name: str, logits: Tensor, target: Tensor, weight: Tensor | N
     if logits.shape[1] == 0:
         fail(f"{name} must have at least one class")
     check_indices(logits.shape[:1], target=target)
-    check_shapes(logits.shape[1:], weight=weight)
+    check_shape("weight", weight, logits.shape[1:])
 
 
 @npu_cross_entropy_loss.check

@@ -104,7 +104,7 @@ def loss_backward(
     check_shapes(input.shape[:1], grad=grad, logits_max=logits_max, sum_exp_logits=sum_exp_logits)
     if 8 * target_mask.numel() < input.shape[0]:
         fail(f"target_mask must have a bit for each of the {input.shape[0]} rows")
-    check_shapes((input.shape[0], weight.shape[0]), softmax=softmax)
+    check_shape("softmax", softmax, (input.shape[0], weight.shape[0]))
 
     x, w = widen(input), widen(weight)
     if softmax is None:

@@ -18,7 +18,7 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_indices, check_shapes
+from torch_npu._ops._lib.checks import check_indices
 from torch_npu._ops._lib.elements import E2M1, FLOAT4, FLOAT8, INT8, dtype_name, element_for, encode
 from torch_npu._ops._lib.nz import from_fractal
 from torch_npu._ops._lib.operands import PerGroup, Tokens, Weights, element_in, values_of
@@ -224,7 +224,7 @@ def _(
     columns, rows = _columns(x, [w], w_dtype), output_bs or x.shape[0]
     if rows < 0:
         fail(f"output_bs must not be negative, but got {output_bs}")
-    check_shapes(x.shape[:1], logit=logit)
+    check_shape("logit", logit, x.shape[:1])
     check_indices(x.shape[:1], row_index=row_index)
     if shared_input is not None:
         check_shape("shared_input", shared_input, [*shared_input.shape[:1], columns])
@@ -287,7 +287,7 @@ def _(
     check_choice("quant_mode", quant_mode or "pertoken", ("pertoken", "pertensor"))
     if x_scale is not None:
         check_shape("x_scale", x_scale.flatten(), [1 if quant_mode == "pertensor" else x.shape[0]])
-    check_shapes(x.shape[1:], smooth_scale=smooth_scale)
+    check_shape("smooth_scale", smooth_scale, x.shape[1:])
     check_group_list(group_list, ENDS, quantized_weight.shape[0], x.shape[0])
 
 

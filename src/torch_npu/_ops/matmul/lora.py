@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_npu._ops._core.checks import check_float, check_rank, check_same_dtype, check_shape, fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_indices, check_shapes
+from torch_npu._ops._lib.checks import check_indices
 from torch_npu._ops._lib.products import float_product
 
 _ARGUMENTS = (
@@ -98,7 +98,7 @@ def _(
     adapters, layers, width, rank = weight_b.shape
     check_indices(self.shape[:1], (-1, adapters), indices=indices)
     check_shape("x", x, (self.shape[0], rank if weight_a is None else x.shape[1]))
-    check_shapes((adapters, layers, rank, x.shape[1]), weight_a=weight_a)
+    check_shape("weight_a", weight_a, (adapters, layers, rank, x.shape[1]))
     if not 0 <= layer_idx < layers:
         fail(f"layer_idx must be in [0, {layers}), but got {layer_idx}")
     if y_slice_size not in (-1, width):

@@ -16,11 +16,11 @@ from torch_npu._ops._core.checks import (
     check_float,
     check_rank,
     check_same_dtype,
+    check_shape,
     fail,
 )
 from torch_npu._ops._core.declaration import Arguments, operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_shapes
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.products import check_multipliable, float_product
 
@@ -54,7 +54,7 @@ def _(input: Tensor, weight: Tensor, bias: Tensor | None) -> None:
     check_same_dtype(input=input, weight=weight)
     check_rank("input", input, 2)
     check_rank("weight", weight, 2)
-    check_shapes(weight.shape[:1], bias=bias)
+    check_shape("bias", bias, weight.shape[:1])
 
 
 @npu_linear.gradient

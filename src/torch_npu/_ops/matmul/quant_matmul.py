@@ -11,7 +11,6 @@ from torch_npu._ops._core.checks import check_choice, check_dtype, check_rank, c
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.affine import along
-from torch_npu._ops._lib.checks import check_shapes
 from torch_npu._ops._lib.elements import FLOAT8, INT8, convert, dtype_name
 from torch_npu._ops._lib.products import product
 from torch_npu._ops._lib.scales import PACKED_SCALES, packed_offset, scale_values
@@ -216,7 +215,7 @@ def _(x1: Tensor, x2: Tensor, x1_scale: Tensor | None) -> None:
     for name, matrices in (("x1", x1), ("x2", x2)):
         check_dtype(name, matrices, [torch.int8])
         check_rank(name, matrices, 3)
-    check_shapes(x1.shape[:2], x1_scale=x1_scale)
+    check_shape("x1_scale", x1_scale, x1.shape[:2])
 
 
 @npu_quant_matmul_reduce_sum.samples

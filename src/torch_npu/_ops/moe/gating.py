@@ -16,7 +16,7 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_indices, check_shapes
+from torch_npu._ops._lib.checks import check_indices
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.routing import numbers, top_k
 
@@ -150,7 +150,7 @@ def _(
     check_choice("norm_type", norm_type, (_SOFTMAX, _SIGMOID))
     check_choice("group_select_mode", group_select_mode, (0, 1))
     experts = x.shape[1]
-    check_shapes([experts], bias=bias)
+    check_shape("bias", bias, [experts])
     if group_count < 1 or experts % group_count:
         fail(f"group_count must divide the {experts} experts, but got {group_count}")
     if not 1 <= k_group <= group_count:

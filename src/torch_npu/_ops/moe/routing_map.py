@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_npu._ops._core.checks import check_float, check_rank, check_shape, check_values, fail
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_indices, check_shapes
+from torch_npu._ops._lib.checks import check_indices
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.routing import add_into, invert, numbers, sort_by_expert, top_k
 
@@ -95,7 +95,7 @@ def npu_moe_token_permute_with_routing_map_grad(
     check_shape("routing_map", routing_map, [tokens_num, experts_num])
     _check_map(tokens_num, routing_map, None)
     count = permuted_token_out_grad.shape[0]
-    check_shapes([count], probs_grad=probs_grad)
+    check_shape("probs_grad", probs_grad, [count])
     _check_shares(count, tokens_num, routing_map, drop_and_pad)
     check_indices(
         [count], (0, tokens_num if drop_and_pad else count), sorted_indices=sorted_indices
@@ -201,7 +201,7 @@ def npu_moe_token_unpermute_with_routing_map_grad(
     check_indices([count], (0, count), out_index=out_index)
     if drop_and_pad:
         check_indices([count], (0, token_count), permuted_token_id=permuted_token_id)
-    check_shapes([count, width], permuted_tokens=permuted_tokens)
+    check_shape("permuted_tokens", permuted_tokens, [count, width])
     if probs is not None and permuted_tokens is None:
         fail("probs needs permuted_tokens")
 
@@ -226,7 +226,7 @@ def _check_map(token_count: int, routing_map: Tensor | None, probs: Tensor | Non
             if tensor.shape[1] == 0:
                 fail(f"{name} must have at least one expert")
     if routing_map is not None:
-        check_shapes(routing_map.shape, probs=probs)
+        check_shape("probs", probs, routing_map.shape)
 
 
 def _check_shares(rows: int, token_count: int, table: Tensor | None, drop_and_pad: bool) -> None:

@@ -19,7 +19,7 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_counts, check_indices, check_shapes
+from torch_npu._ops._lib.checks import check_counts, check_indices
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -145,7 +145,7 @@ def _(logits: Tensor, p: Tensor | None, k: Tensor | None) -> None:
     if p is None and k is None:
         fail("p and k cannot both be None")
     check_float(p=p)
-    check_shapes(logits.shape[:1], p=p)
+    check_shape("p", p, logits.shape[:1])
     check_indices(logits.shape[:1], k=k)
 
 
