@@ -5,8 +5,8 @@ import warnings
 import torch
 
 from torch_npu import _aten, _compile, _ops, _patches, distributed, npu
-from torch_npu._aten import autocast
-from torch_npu._backing import GPU_RULE, Off, backing, has_matrix_units
+from torch_npu._aten import autocast, policy
+from torch_npu._backing import GPU_RULE, Off, backing
 from torch_npu._chip import chosen_chip, formats, verdicts
 from torch_npu._runtime.native import core
 from torch_npu._runtime.settings import settings
@@ -27,9 +27,11 @@ def start() -> None:
         backing_count=chosen.device_count,
         device_count=chosen.npu_count,
         capacity=chosen_chip().memory,
-        slow_half=not has_matrix_units(torch.float16),
-        slow_bfloat16=not has_matrix_units(torch.bfloat16),
+        slow_half=chosen.is_slow_in(torch.float16),
+        slow_bfloat16=chosen.is_slow_in(torch.bfloat16),
         overridden=[override.name for override in overrides if override.key == "PrivateUse1"],
+        traits=policy.traits(chosen.type),
+        any_device=policy.any_device(),
     )
     torch.utils.rename_privateuse1_backend("npu")
     torch._register_device_module("npu", npu)

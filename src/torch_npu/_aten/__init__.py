@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
+from torch_npu._chip.scope import unjudged
 from torch_npu._runtime.discovery import import_all
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -59,4 +60,4 @@ def overrides_for(backing: str) -> list[Override]:
 
 def register(overrides: list[Override]) -> None:
     for entry in overrides:
-        _library.impl(entry.name, entry.kernel, entry.key)
+        _library.impl(entry.name, unjudged(entry.kernel), entry.key)

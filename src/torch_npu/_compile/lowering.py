@@ -14,26 +14,13 @@ from torch.fx.node import map_aggregate, map_arg
 from torch.utils._pytree import tree_leaves, tree_map
 
 from torch_npu import _aten
-from torch_npu._backing import backing, has_matrix_units
+from torch_npu._aten import policy
+from torch_npu._backing import backing
 from torch_npu._chip.scope import unjudged
 from torch_npu._runtime.native import core
 
 #: For each argument that holds npu tensors or names an npu: its name, and each item's device.
 Placement = tuple[tuple[str, tuple[int | None, ...]], ...]
-
-aten = torch.ops.aten
-
-#: The core runs these in float32 on a CPU that has no matrix units for their dtype.
-_SLOW_IN_HALF = {
-    aten.addmm,
-    aten.baddbmm,
-    aten.bmm,
-    aten.convolution,
-    aten.convolution_backward,
-    aten.mm,
-    aten._scaled_dot_product_flash_attention_for_cpu,
-    aten._scaled_dot_product_flash_attention_for_cpu_backward,
-}
 
 _library = torch.library.Library("npu_bridge", "DEF")
 
@@ -141,11 +128,26 @@ def _needs_npu(op: OpOverload, arguments: dict[str, Any]) -> bool:
     may_drop_out = any(argument.name == "dropout_p" for argument in op._schema.arguments)
     if _is_random(op) and (arguments.get("dropout_p") or not may_drop_out):
         return True  # for the npu's generator
-    if op.overloadpacket in _SLOW_IN_HALF and backing().type == "cpu":
-        dtype = arguments[op._schema.arguments[0].name].dtype
-        return dtype in (torch.float16, torch.bfloat16) and not has_matrix_units(dtype)
+    traits = policy.traits(backing().type).get(op.name(), ())
+    if any(_changes(trait, arguments) for trait in traits):
+        return True  # even a lowering of Inductor's own may fall back to the backing kernel
     generated = op in inductor.lowerings and op not in inductor.fallbacks
     return not generated and op.name() in overridden_operators()
+
+
+def _changes(trait: policy.Trait, arguments: dict[str, Any]) -> bool:
+    """Whether the core would run a call with this trait in other dtypes than it is given."""
+    dtypes = {name: value.dtype for name, value in arguments.items() if isinstance(value, Tensor)}
+    halves = {torch.float16, torch.bfloat16}.intersection(dtypes.values())
+    if trait == "indices":
+        return torch.int32 in map(dtypes.get, ("index", "indices", "target"))
+    if trait == "integers":
+        return not all(dtype.is_floating_point or dtype.is_complex for dtype in dtypes.values())
+    if trait == "mixed":
+        return bool(halves) and torch.float32 in dtypes.values()
+    if trait == "halves":
+        return bool(halves)
+    return trait.startswith("slow_") and any(map(backing().is_slow_in, halves))
 
 
 def _is_random(op: OpOverload) -> bool:

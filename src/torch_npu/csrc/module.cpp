@@ -26,18 +26,6 @@ TORCH_PYTHON_API py::object toPyObject(c10::IValue value);
 namespace npu {
 namespace {
 
-void start(const Config& wanted, const std::vector<std::string>& overridden) {
-  TORCH_CHECK(!at::isPrivateUse1HooksRegistered(), "another device already holds PrivateUse1");
-  config = wanted;
-  if (backed_by_cpu()) {
-    page_cache::install();
-  }
-  c10::SetAllocator(kNpu, allocator());
-  register_guard();
-  register_hooks();
-  register_aten(overridden);
-}
-
 // Calls `function` with the operator's name and a list of its arguments. The result is leaked,
 // since another thread may be inside it when it is replaced.
 const Observer* observer_for(const std::optional<py::function>& function) {
@@ -174,14 +162,24 @@ PYBIND11_MODULE(npu_core, module) {
   module.def(
       "start",
       [](c10::Device backing, int backing_count, int device_count, int64_t capacity,
-         bool slow_half, bool slow_bfloat16, const std::vector<std::string>& overridden) {
-        start(
-            {backing.type(), static_cast<c10::DeviceIndex>(backing_count),
-             static_cast<c10::DeviceIndex>(device_count), capacity, slow_half, slow_bfloat16},
-            overridden);
+         bool slow_half, bool slow_bfloat16, const std::vector<std::string>& overridden,
+         const ByOperator& traits, const ByOperator& any_device) {
+        TORCH_CHECK(!at::isPrivateUse1HooksRegistered(), "another device already holds PrivateUse1");
+        config = {
+            backing.type(), static_cast<c10::DeviceIndex>(backing_count),
+            static_cast<c10::DeviceIndex>(device_count), capacity, slow_half, slow_bfloat16};
+        npu::traits = traits;
+        if (backed_by_cpu()) {
+          page_cache::install();
+        }
+        c10::SetAllocator(kNpu, allocator());
+        register_guard();
+        register_hooks();
+        register_aten(overridden, any_device);
       },
       py::arg("backing"), py::arg("backing_count"), py::arg("device_count"), py::arg("capacity"),
-      py::arg("slow_half"), py::arg("slow_bfloat16"), py::arg("overridden"));
+      py::arg("slow_half"), py::arg("slow_bfloat16"), py::arg("overridden"), py::arg("traits"),
+      py::arg("any_device"));
   module.def("register_operator", &register_npu_operator);
   module.def(
       "register_autocast", &register_autocast, py::arg("lower_precision"), py::arg("float32"),

@@ -1,9 +1,7 @@
 #include "HalfPrecision.h"
 
-#include <string_view>
-#include <unordered_map>
-
 #include "Backing.h"
+#include "Policy.h"
 
 namespace npu {
 namespace {
@@ -27,25 +25,12 @@ bool product_is_faster_in_float(const at::Tensor& left, const at::Tensor& right)
 } // namespace
 
 HalfRoute::HalfRoute(const c10::OperatorName& name) {
-  static const std::unordered_map<std::string_view, Kind> kinds = {
-      {"aten::mm", Kind::kProduct},
-      {"aten::addmm", Kind::kProduct},
-      {"aten::addmm_", Kind::kProduct},
-      {"aten::bmm", Kind::kProduct},
-      {"aten::baddbmm", Kind::kProduct},
-      {"aten::baddbmm_", Kind::kProduct},
-      {"aten::addbmm", Kind::kProduct},
-      {"aten::addbmm_", Kind::kProduct},
-      {"aten::convolution", Kind::kConvolution},
-      {"aten::_convolution", Kind::kConvolution}, // what a traced model calls
-      {"aten::convolution_backward", Kind::kConvolution},
-      {"aten::_scaled_dot_product_flash_attention_for_cpu", Kind::kAttention},
-      {"aten::_scaled_dot_product_flash_attention_for_cpu_backward", Kind::kAttention},
-  };
-  const auto found = kinds.find(name.name);
-  const bool plain = name.overload_name.empty() || name.overload_name == "out";
-  if (backed_by_cpu() && plain && found != kinds.end()) {
-    kind_ = found->second;
+  if (has_trait(name, "slow_product")) {
+    kind_ = Kind::kProduct;
+  } else if (has_trait(name, "slow_convolution")) {
+    kind_ = Kind::kConvolution;
+  } else if (has_trait(name, "slow_attention")) {
+    kind_ = Kind::kAttention;
   }
 }
 

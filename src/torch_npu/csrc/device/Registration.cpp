@@ -2,9 +2,6 @@
 
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 
-#include <unordered_map>
-#include <unordered_set>
-
 #include "Composites.h"
 #include "Forward.h"
 #include "Relabel.h"
@@ -21,53 +18,6 @@ constexpr DispatchKey kKinds[] = {
     DispatchKey::Dense, DispatchKey::Sparse, DispatchKey::SparseCsr, DispatchKey::Quantized,
     DispatchKey::NestedTensor};
 
-// They read no element, so the CPU's kernel serves the npu tensor as it is.
-const std::unordered_set<std::string> kMetadataOnly = {
-    "aten::as_strided",
-    "aten::view",
-    "aten::_reshape_alias",
-    "aten::unfold",
-    "aten::view_as_real",
-    "aten::view_as_complex",
-    "aten::is_set_to",
-    "aten::set_.source_Tensor",
-    "aten::set_.source_Storage",
-    "aten::_nnz",
-    "aten::sparse_dim",
-    "aten::dense_dim",
-    "aten::is_coalesced",
-    "aten::_coalesced_",
-    "aten::_indices",
-    "aten::_values",
-    "aten::indices",
-    "aten::values",
-    "aten::_nested_tensor_size",
-    "aten::_nested_tensor_strides",
-    "aten::_nested_tensor_storage_offsets",
-    "aten::_nested_view_from_buffer",
-};
-
-// Composites that pick a kernel by device name, and would pick none for npu.
-const std::unordered_set<std::string> kForwardedWhole = {
-    "aten::_convolution",
-    "aten::convolution_backward",
-    "aten::copy_",
-    "aten::binary_cross_entropy_with_logits", // so that it is widened as a whole
-};
-
-const std::unordered_map<std::string, std::vector<std::string>> kAnyDevice = {
-    {"aten::copy_", {"self", "src"}},
-    {"aten::copy_sparse_to_sparse_", {"self", "src"}},
-    {"aten::_nested_from_padded", {"cpu_nested_shape_example"}},
-    {"aten::_ctc_loss", {"targets", "input_lengths", "target_lengths"}},
-    {"aten::_ctc_loss_backward", {"targets", "input_lengths", "target_lengths"}},
-    {"aten::_foreach_addcdiv", {"scalars"}},
-    {"aten::_foreach_addcdiv_", {"scalars"}},
-    {"aten::_foreach_addcmul", {"scalars"}},
-    {"aten::_foreach_addcmul_", {"scalars"}},
-    {"aten::_foreach_copy_", {"self", "src"}},
-};
-
 void run_cpu_kernel(
     const c10::OperatorHandle& op,
     c10::DispatchKeySet keys,
@@ -75,7 +25,7 @@ void run_cpu_kernel(
   op.redispatchBoxed(c10::DispatchKeySet(key_for(kind_of(keys), c10::kCPU)), stack);
 }
 
-void register_kind(DispatchKey kind, const Overrides& overrides) {
+void register_kind(DispatchKey kind, const Overrides& overrides, const ByOperator& any_device) {
   const DispatchKey key = key_for(kind, kNpu);
   torch::Library& aten = new_library("aten", key);
   auto& dispatcher = c10::Dispatcher::singleton();
@@ -88,15 +38,17 @@ void register_kind(DispatchKey kind, const Overrides& overrides) {
     if (kind == DispatchKey::Dense && overrides.names.count(name)) {
       continue;
     }
-    if (kMetadataOnly.count(name) && op->hasKernelForDispatchKey(key_for(kind, c10::kCPU))) {
+    if (has_trait(op_name, "metadata_only") &&
+        op->hasKernelForDispatchKey(key_for(kind, c10::kCPU))) {
       aten.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<&run_cpu_kernel>());
     } else if (
-        op->hasKernelForDispatchKey(key_for(kind, config.backing)) || kForwardedWhole.count(name)) {
+        op->hasKernelForDispatchKey(key_for(kind, config.backing)) ||
+        has_trait(op_name, "forwarded_whole")) {
       // The fallback would not do: a composite kernel, which many of these have too, outranks it.
-      const auto exempt = kAnyDevice.find(op_name.name);
+      const auto exempt = any_device.find(name);
       aten.impl(
           name.c_str(),
-          exempt == kAnyDevice.end() ? forwarding_kernel(*op) : forwarding_kernel(*op, exempt->second));
+          exempt == any_device.end() ? forwarding_kernel(*op) : forwarding_kernel(*op, exempt->second));
       if (kind == DispatchKey::Dense) {
         note_forwarded(op_name);
       }
@@ -133,7 +85,7 @@ torch::Library& new_library(const char* name_space, DispatchKey key) {
   return *new torch::Library(torch::Library::IMPL, name_space, key, __FILE__, __LINE__);
 }
 
-void register_aten(const std::vector<std::string>& overridden) {
+void register_aten(const std::vector<std::string>& overridden, const ByOperator& any_device) {
   Overrides overrides{
       new_library("aten", DispatchKey::PrivateUse1),
       new_library("aten", DispatchKey::AutogradPrivateUse1),
@@ -141,7 +93,7 @@ void register_aten(const std::vector<std::string>& overridden) {
   register_tensor_ops(overrides);
   register_composites(overrides);
   for (const DispatchKey kind : kKinds) {
-    register_kind(kind, overrides);
+    register_kind(kind, overrides, any_device);
   }
 }
 

@@ -7,6 +7,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include "Policy.h"
+
 namespace npu {
 
 // Never destroyed, since tensors may outlive it at exit.
@@ -39,7 +41,7 @@ struct Overrides {
 };
 
 // Registers every ATen operator but those in `overridden`, which Python implements.
-void register_aten(const std::vector<std::string>& overridden);
+void register_aten(const std::vector<std::string>& overridden, const ByOperator& any_device);
 
 // Forwards one operator of the `npu` library. Without a gradient, backward through it raises.
 void register_npu_operator(

@@ -1,58 +1,14 @@
 #include "Widening.h"
 
-#include <string_view>
-#include <unordered_map>
+#include <ATen/ops/result_type.h>
+
+#include "Policy.h"
 
 namespace npu {
 namespace {
 
 using at::Tensor;
 using Kind = Widening::Kind;
-
-constexpr std::string_view kNoKernel = "not implemented for '";
-
-// What no error would tell us to widen.
-const std::unordered_map<std::string_view, unsigned> kAlwaysWidened = {
-    // In half precision, the CPU rounds coordinates or running sums. A chip keeps them in float32.
-    {"aten::grid_sampler_2d", Kind::kHalves},
-    {"aten::grid_sampler_2d_backward", Kind::kHalves},
-    {"aten::grid_sampler_3d", Kind::kHalves},
-    {"aten::grid_sampler_3d_backward", Kind::kHalves},
-    {"aten::binary_cross_entropy_with_logits", Kind::kHalves},
-    {"aten::native_layer_norm_backward", Kind::kHalves},
-    {"aten::slow_conv_transpose2d", Kind::kHalves},
-    {"aten::upsample_linear1d", Kind::kHalves},
-    {"aten::upsample_linear1d_backward", Kind::kHalves},
-    {"aten::upsample_trilinear3d", Kind::kHalves},
-    {"aten::upsample_trilinear3d_backward", Kind::kHalves},
-    // These refuse halves in words of their own.
-    {"aten::_add_relu", Kind::kHalves},
-    {"aten::_add_relu_", Kind::kHalves},
-    {"aten::linalg_inv_ex", Kind::kHalves},
-    // Most operators are right to refuse integers and mixed dtypes. On a chip, these do not.
-    {"aten::addmv", Kind::kMixed},
-    {"aten::hardsigmoid", Kind::kIntegers},
-    {"aten::hardsigmoid_", Kind::kIntegers},
-    {"aten::histc", Kind::kIntegers},
-    {"aten::normal_", Kind::kIntegers},
-};
-
-bool mentions(const c10::Error& error, std::string_view text) {
-  return error.msg().find(text) != std::string::npos;
-}
-
-Kind asked_for_by(const c10::Error& error) {
-  if (mentions(error, "not implemented for 'Half'") ||
-      mentions(error, "not implemented for 'BFloat16'")) {
-    return Kind::kHalves;
-  }
-  for (const char* int64 : {"Long", "long", "int64"}) {
-    if (mentions(error, int64)) {
-      return Kind::kIndices;
-    }
-  }
-  return Kind::kNothing;
-}
 
 bool is_half(at::ScalarType dtype) {
   return dtype == at::kHalf || dtype == at::kBFloat16;
@@ -92,6 +48,12 @@ bool run_widened(
   if (kinds == Kind::kMixed && beside_float) {
     kinds = Kind::kHalves;
   }
+  // Type promotion may leave the kernel no halves to compute in.
+  if (op.hasTag(at::Tag::pointwise) && schema.size() > 1 && !schema[1].is_out() &&
+      stack[first].isTensor() && stack[first + 1].isTensor() &&
+      !is_half(at::result_type(stack[first].toTensor(), stack[first + 1].toTensor()))) {
+    kinds &= ~Kind::kHalves;
+  }
 
   c10::SmallVector<Copy, 4> copies;
   for (size_t i = 0; i < schema.size(); ++i) {
@@ -112,6 +74,9 @@ bool run_widened(
   }
   kernel();
 
+  // Results take the dtype of the first widened argument that is not an index.
+  const auto lead = std::ranges::find_if(
+      copies, [](const Copy& copy) { return copy.wide.is_floating_point(); });
   for (size_t i = first; i < stack.size(); ++i) {
     if (!stack[i].isTensor() || !stack[i].toTensor().defined()) {
       continue;
@@ -120,12 +85,12 @@ bool run_widened(
     const auto destination = std::ranges::find_if(
         copies, [&](const Copy& copy) { return copy.written && copy.wide.is_same(result); });
     // Beside float32 parameters, only the first result goes with the half-precision input.
-    const bool stays_wide = kinds == Kind::kIndices || (beside_float && i > first) ||
+    const bool stays_wide = lead == copies.end() || (beside_float && i > first) ||
         op.schema().returns()[i - first].alias_info();
     if (destination != copies.end()) {
       stack[i] = destination->narrow;
-    } else if (!stays_wide && result.dtype() == copies[0].wide.dtype()) {
-      stack[i] = result.to(copies[0].narrow.scalar_type());
+    } else if (!stays_wide && result.dtype() == lead->wide.dtype()) {
+      stack[i] = result.to(lead->narrow.scalar_type());
     }
   }
   for (const auto& [narrow, wide, written] : copies) {
@@ -138,18 +103,18 @@ bool run_widened(
 
 } // namespace
 
-Widening::Widening(const c10::OperatorName& name) {
-  if (const auto found = kAlwaysWidened.find(name.name); found != kAlwaysWidened.end()) {
-    always_ = found->second;
-  }
-}
+Widening::Widening(const c10::OperatorName& name)
+    : from_library_(name.getNamespace() != "aten"),
+      kinds_(
+          Kind::kHalves * has_trait(name, "halves") | Kind::kIndices * has_trait(name, "indices") |
+          Kind::kIntegers * has_trait(name, "integers") | Kind::kMixed * has_trait(name, "mixed")) {}
 
 void Widening::run(
     const c10::OperatorHandle& op,
     torch::jit::Stack& stack,
     c10::function_ref<void()> kernel) const {
-  if (always_ && run_widened(always_, op, stack, kernel)) {
-    return;
+  if (!from_library_) {
+    return run_widened(kinds_, op, stack, kernel) ? void() : kernel();
   }
   const size_t first = stack.size() - op.schema().arguments().size();
   const c10::SmallVector<c10::IValue, 8> arguments(stack.begin() + first, stack.end());
@@ -158,18 +123,20 @@ void Widening::run(
   } catch (const c10::Error& error) {
     stack.resize(first);
     stack.insert(stack.end(), arguments.begin(), arguments.end());
-    // Through `run`, since a loss may turn down its input first and its targets next.
+    // AT_DISPATCH raises this class for a dtype that it has no case for.
+    const bool lacks_dtype = dynamic_cast<const c10::NotImplementedError*>(&error);
+    // Through `run`, since a kernel may turn down its input first and its indices next.
     const auto again = [&] { run(op, stack, kernel); };
-    if (!run_widened(asked_for_by(error), op, stack, again)) {
+    if (!run_widened(lacks_dtype ? Kind::kHalves : Kind::kIndices, op, stack, again)) {
       throw;
     }
   }
 }
 
 void Widening::rethrow_for_npu(const c10::OperatorHandle& op, const c10::Error& error) {
-  const size_t start = error.msg().find(kNoKernel);
+  const size_t start = error.msg().find("not implemented for '");
   TORCH_CHECK_NOT_IMPLEMENTED(
-      start == std::string::npos || mentions(error, " on npu"),
+      start == std::string::npos || error.msg().ends_with(" on npu"),
       '"', op.operator_name(), "\" ", error.msg().substr(start), " on npu");
   throw;
 }

@@ -9,7 +9,6 @@ namespace npu {
 class Widening {
  public:
   enum Kind : unsigned {
-    kNothing = 0,
     kHalves = 1, // to float32
     kIndices = 2, // int32 indices and class targets, to int64
     kIntegers = 4, // integers and booleans, to float64
@@ -20,11 +19,11 @@ class Widening {
 
   // Whether `run` could have any reason to widen a tensor of this dtype.
   bool concerns(at::ScalarType dtype) const {
-    return dtype != at::kFloat && (dtype != at::kLong || always_ == kIntegers);
+    return (kinds_ || from_library_) && dtype != at::kFloat;
   }
 
-  // Runs `kernel` on the stack of backing arguments. If it turns down a dtype, runs it again on
-  // widened ones, which serves any operator of any library in any version of PyTorch.
+  // Runs `kernel` on the stack of backing arguments, widened as the policy says. No list can hold
+  // other libraries' operators, so those that fail run once more on widened arguments.
   void run(
       const c10::OperatorHandle& op,
       torch::jit::Stack& stack,
@@ -35,7 +34,8 @@ class Widening {
   [[noreturn]] static void rethrow_for_npu(const c10::OperatorHandle& op, const c10::Error& error);
 
  private:
-  unsigned always_ = kNothing;
+  bool from_library_;
+  unsigned kinds_;
 };
 
 } // namespace npu
