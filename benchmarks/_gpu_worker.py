@@ -87,11 +87,13 @@ class Side:
             return {"npu": ours, "copy": lambda: target.copy_(source)}
         peers = {}
         backend = "eager" if self.tiny else "inductor"
-        for index, peer in enumerate((op.reference, *op.peers, *cases.GPU_PEERS.get(op.name, ()))):
-            peers[f"eager {index}"] = peer, parameters_of(peer)
+        reference = op if op.call else op.reference  # which would take one object
+        for index, peer in enumerate((reference, *op.peers, *cases.GPU_PEERS.get(op.name, ()))):
+            names = op.argument_names if peer is op else parameters_of(peer)
+            peers[f"eager {index}"] = peer, names
             if section != "decode":
                 compiled = torch.compile(peer, dynamic=False, backend=backend)
-                peers[f"compiled {index}"] = compiled, parameters_of(peer)
+                peers[f"compiled {index}"] = compiled, names
         if section != "decode" and (liger := self.liger.get(op.name)):
             peers["Liger"] = liger, parameters_of(liger)
         return _those_that_run(op.name, peers, lambda peer: timed(*peers[peer]))

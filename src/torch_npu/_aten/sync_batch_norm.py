@@ -3,6 +3,8 @@
 Statistics are computed, and returned, in at least float32.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -64,20 +66,10 @@ def gather_stats_with_counts(
 
 
 @override("batch_norm_gather_stats", backing="cpu")
-def gather_stats(
-    input: Tensor,
-    mean: Tensor,
-    invstd: Tensor,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    momentum: float,
-    eps: float,
-    count: int,
-) -> tuple[Tensor, Tensor]:
-    counts = torch.full((len(mean),), count, device=mean.device)
-    return gather_stats_with_counts(
-        input, mean, invstd, running_mean, running_var, momentum, eps, counts
-    )
+def gather_stats(input: Tensor, mean: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    """The same, with one count for every rank."""
+    counts = torch.full((len(mean),), rest[-1], device=mean.device)
+    return gather_stats_with_counts(input, mean, *rest[:-1], counts)  # type: ignore[call-arg]
 
 
 @override("batch_norm_elemt", "batch_norm_elemt.out", backing="cpu")

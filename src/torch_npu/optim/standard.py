@@ -11,7 +11,9 @@ from torch_npu.optim.npu_fused_optim_base import Group, NpuFusedOptimizerBase
 class _WithFusedKernel(NpuFusedOptimizerBase):
     def add_param_group(self, param_group: Group) -> None:
         super().add_param_group(param_group)
-        self._choose_kernels()
+        # A chip rounds half precision after every operation, and the fused kernels do not.
+        group = self.param_groups[-1]
+        group["fused"] = all(p.dtype == torch.float32 for p in group["params"]) or None
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # The choice decides which device each step count is loaded onto.
@@ -21,11 +23,6 @@ class _WithFusedKernel(NpuFusedOptimizerBase):
         ]
         groups += state_dict["param_groups"][len(groups) :]  # PyTorch reports the mismatch
         super().load_state_dict({**state_dict, "param_groups": groups})
-
-    def _choose_kernels(self) -> None:
-        # A chip rounds half precision after every operation, and the fused kernels do not.
-        group = self.param_groups[-1]
-        group["fused"] = all(p.dtype == torch.float32 for p in group["params"]) or None
 
 
 class NpuFusedSGD(_WithFusedKernel, torch.optim.SGD):

@@ -112,3 +112,26 @@ def check_in_range(name: str, indices: Tensor, low: int, high: int) -> None:
         least, most = indices.aminmax()
         if least.item() < low or most.item() >= high:
             fail(message)
+
+
+def check_shapes(shape: Sequence[int], **tensors: Tensor | None) -> None:
+    for name, tensor in tensors.items():
+        check_shape(name, tensor, shape)
+
+
+def check_indices(
+    shape: Sequence[int], within: tuple[int, int] | None = None, **tensors: Tensor | None
+) -> None:
+    """Require integers of this shape, and if `within` is given, in that half-open range."""
+    for name, tensor in tensors.items():
+        if tensor is not None:
+            check_dtype(name, tensor, INDICES)
+            check_shape(name, tensor, shape)
+            if within:
+                check_in_range(name, tensor, *within)
+
+
+def check_counts(*, positive: bool = False, **counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and count < int(positive):
+            fail(f"{name} must {'be positive' if positive else 'not be negative'}, but got {count}")

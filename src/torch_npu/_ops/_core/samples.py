@@ -1,6 +1,6 @@
 """Example calls of an operator, which its tests and benchmarks are made from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,9 @@ class Sample:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.args = args
         self.kwargs = kwargs
+
+
+Samples = Iterator[Sample]
 
 
 class Make:

@@ -1,13 +1,11 @@
 """The `out=` form of an operator that has one result."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Operator, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_dtype
-from torch_npu._ops._core.declaration import Operator, operator
-from torch_npu._ops._core.samples import Make, Sample
 
 
 def declare_out(op: Operator) -> None:
@@ -28,7 +26,7 @@ def declare_out(op: Operator) -> None:
     )(reference)
 
     @declared.samples
-    def _(make: Make) -> Iterator[Sample]:
+    def _(make: Make) -> Samples:
         assert op.sample_source
         for sample in op.sample_source(make):
             result = op(*sample.args, **sample.kwargs)

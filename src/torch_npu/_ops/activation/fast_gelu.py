@@ -1,13 +1,10 @@
 """The sigmoid approximation of GELU, under both of its names, and its gradient."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_float, check_shape
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import FAST_GELU_SCALE, sigmoid_gelu, swish_slope, widen
 
 
@@ -48,19 +45,19 @@ def _(grad: Tensor, self: Tensor) -> Arguments:
 
 @fast_gelu.samples
 @npu_fast_gelu.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7, std=3))
     yield Sample(make())
     yield Sample(make(0, 2))
 
 
 @npu_fast_gelu_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), make(3, 7, std=3))
 
 
 @npu_fast_gelu.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2048, 4096))
 
 

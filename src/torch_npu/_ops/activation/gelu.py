@@ -1,19 +1,16 @@
 """GELU and the gates built on it."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_choice,
     check_float,
     check_same_dtype,
 )
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.activation._gates import check_halves
 
@@ -99,17 +96,17 @@ def _(grad: Tensor, self: Tensor, approximate: str) -> Arguments:
 
 @npu_gelu.samples
 @npu_gelu_mul.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 6))
     yield Sample(make(3, 6), approximate="tanh")
 
 
 @npu_gelu_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 6), make(3, 6), approximate="tanh")
 
 
 @npu_geglu.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 6))
     yield Sample(make(4, 3), 0, 0, True)

@@ -1,13 +1,10 @@
 """SiLU and Mish."""
 
-from collections.abc import Iterator
-
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_float
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 
 
 @operator("npu_silu(Tensor self) -> Tensor", evidence="manual", differentiable=[0])
@@ -38,5 +35,5 @@ def _(self: Tensor) -> None:
 @npu_silu.samples
 @npu_silu_.samples
 @npu_mish.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7, std=3))

@@ -1,12 +1,12 @@
 """SwiGLU and its gradient, and the clamped SwiGLU of GPT-OSS."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
     check_dtype,
@@ -15,8 +15,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     check_values,
 )
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import swish_slope, widen
 from torch_npu._ops.activation._gates import check_halves
 
@@ -61,20 +59,20 @@ def _(grad: Tensor, self: Tensor, dim: int) -> Arguments:
 
 
 @npu_swiglu.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 10))
     yield Sample(make(2, 6, 3), dim=1)
     yield Sample(make(0, 4))
 
 
 @npu_swiglu_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 5), make(3, 10))
     yield Sample(make(2, 3, 3), make(2, 6, 3), dim=1)
 
 
 @npu_swiglu.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2048, 2 * 4096))
 
 
@@ -123,7 +121,7 @@ def _(x: Tensor, group_index: Tensor | None, dim: int) -> None:
 
 
 @npu_clipped_swiglu.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(5, 6, std=5), group_index=make.exactly([1, 2], torch.int64))
     yield Sample(make(2, 4, 3), dim=1, alpha=1.0, limit=0.5, bias=0.0, interleaved=False)
     yield Sample(make(0, 4))

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from torch_npu._chip import chosen_chip
 from torch_npu._kernels.attention import Attended, Attention, Span
-from torch_npu._ops._core.calls import Call
+from torch_npu._ops._core import Call, Operator, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
@@ -23,7 +23,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import Operator, operator
 from torch_npu._ops._lib.nz import by_row, is_nz
 from torch_npu._ops._lib.paging import blocks_in_use, compacted, one_block_each
 from torch_npu._ops.attention._core import attend

@@ -1,15 +1,13 @@
 """Dropout that is a function of (seed, offset, position), so any part of it can be replayed."""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.bits import pack_bits
 from torch_npu._ops._lib.dropout import bit_mask, draw, drop_again
 from torch_npu._runtime.native import core
@@ -106,6 +104,6 @@ def _(size: list[int], p: float) -> None:
 
 
 @npu_dropout_gen_mask.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(1), [3, 50], 0.25, 7, 4)
     yield Sample(make(1), [0], 0.0, 7, 0)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attention, Span
-from torch_npu._ops._core.calls import Call
+from torch_npu._ops._core import Call
 from torch_npu._ops._core.checks import (
     FLOATS,
     check_choice,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Span
-from torch_npu._ops._core.calls import Call
+from torch_npu._ops._core import Call
 from torch_npu._ops._core.checks import (
     check_choice,
     check_dtype,

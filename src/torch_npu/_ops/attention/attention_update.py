@@ -1,11 +1,11 @@
 """Joins the results of attention over separate parts of the keys."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
@@ -14,8 +14,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.attention._core import merge
 from torch_npu._ops.attention._layouts import as_list, lengths_from_ends, split_heads
 from torch_npu._ops.attention._statistics import REPEATS, repeated, tokens_first
@@ -113,14 +111,14 @@ def _(prev_attn_out: Tensor, prev_softmax_max: Tensor) -> tuple[Tensor, ...]:
 
 
 @npu_attention_update.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     for update_type in (1, 0):
         lse = [make(4, dtype=torch.float32) for _ in range(3)]
         yield Sample(lse, [make(4, 8) for _ in range(3)], update_type)
 
 
 @npu_ring_attention_update.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     def part() -> tuple[Tensor, ...]:
         statistics = (repeated(make.uniform(1, 2, 3, dtype=torch.float32)) for _ in range(2))
         return make(3, 1, 8), *statistics

@@ -1,14 +1,13 @@
 """Attention in which each block of queries sees only some blocks of keys."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Span
-from torch_npu._ops._core.calls import Call
+from torch_npu._ops._core import Arguments, Call, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
@@ -17,8 +16,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.attention._core import attend, attend_backward
 from torch_npu._ops.attention._layouts import as_mask, check_heads, from_bsnd, packed_spans, to_bsnd
 
@@ -143,12 +140,12 @@ def _sample(make: Make) -> Sample:
 
 
 @npu_block_sparse_attention.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield _sample(make)
 
 
 @npu_block_sparse_attention_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     forward = _sample(make)
     results = npu_block_sparse_attention(*forward.args, **forward.kwargs)
     tensors = make(5, 2, 4), *forward.args[:3], *results, *forward.args[3:]

@@ -1,12 +1,11 @@
 """ATB's attention over whole prompts, without a cache."""
 
 import functools
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._core import Make, Sample, Samples
 from torch_npu._ops.attention._atb import AtbCall, Mask, atb_operator, mask_for
 
 _operator = functools.partial(atb_operator, any_device=["seq_len"])
@@ -87,18 +86,18 @@ def _inputs(make: Make) -> tuple[Tensor, ...]:
 
 @flash_attention.samples
 @flash_attention_v3.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     mask = torch.ones(4, 4, dtype=make.dtype).triu(1)
     yield Sample(*_inputs(make), mask, make.exactly([2, 3]), 0.5, 2, 1, out=make(5, 2, 3))
 
 
 @flash_attention_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     options = {"mask": make(2, 3, 3), "num_heads": 2, "num_kv_heads": 1}
     yield Sample(*_inputs(make), [2, 3], out=make(5, 6), **options)
 
 
 @flash_attention_unpad.samples
 @flash_attention_unpad_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*_inputs(make), make.exactly([2, 3]), 0.5, 2, 1, out=make(5, 2, 3))

@@ -1,11 +1,11 @@
 """Attention between the edges of a graph: edge (i, k) attends to each path (i, j), (j, k)."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_dtype,
@@ -14,8 +14,6 @@ from torch_npu._ops._core.checks import (
     check_same_dtype,
     check_shape,
 )
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.attention._layouts import MASK_DTYPES
 from torch_npu._ops.attention._statistics import REPEATS, repeated
@@ -154,13 +152,13 @@ def _inputs(make: Make) -> list[Tensor]:
 
 
 @npu_fused_floyd_attention.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     mask = make.integers(1, 1, 2, 1, 4, high=2).bool()
     yield Sample(*_inputs(make), atten_mask=mask, scale_value=0.5)
 
 
 @npu_fused_floyd_attention_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     inputs = _inputs(make)
     maximum, total, output = npu_fused_floyd_attention(*inputs)
     yield Sample(make(*output.shape), *inputs, output, maximum, total)

@@ -2,15 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Operator, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_dtype, check_shape, fail
-from torch_npu._ops._core.declaration import Operator, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.attention._core import WORKSPACE
 from torch_npu._ops.attention._inference import InferenceCall
 
@@ -265,17 +264,17 @@ def _publish(plain: Operator, writing: Operator, workspace: Operator, shapes: Op
     plain.wrapper(function)
 
     @workspace.samples
-    def samples(make: Make) -> Iterator[Sample]:
+    def samples(make: Make) -> Samples:
         yield from plain.sample_source(make) if plain.sample_source else ()
 
     @writing.samples
-    def _(make: Make) -> Iterator[Sample]:
+    def _(make: Make) -> Samples:
         for sample in samples(make):
             output, lse = (r.new_zeros(r.shape) for r in plain(*sample.args, **sample.kwargs))
             yield Sample(*sample.args, **sample.kwargs, attention_out=output, softmax_lse=lse)
 
     @shapes.samples
-    def _(make: Make) -> Iterator[Sample]:
+    def _(make: Make) -> Samples:
         for sample in samples(make):
             yield Sample(sample.args[0], sample.args[2], **shapes.own(sample.kwargs))
 
@@ -285,7 +284,7 @@ _publish(npu_fused_infer_attention_score_v2, score_v2_out, get_max_workspace_v2,
 
 
 @npu_fused_infer_attention_score.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(
         *(make(4, 2, 3), make(3, 2, 3), make(3, 2, 5)),
         atten_mask=torch.ones(8, 8, dtype=torch.bool).triu(1),
@@ -309,15 +308,15 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_fused_infer_attention_score_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*(make(2, 3, 8) for _ in range(3)), learnable_sink=make(2), num_query_heads=2)
 
 
 @npu_prompt_flash_attention.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*(make(2, 3, 8) for _ in range(3)), actual_seq_lengths=[2, 3], num_heads=2)
 
 
 @npu_incre_flash_attention.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 1, 8), make(2, 3, 8), make(2, 3, 8), actual_seq_lengths=[2], num_heads=2)

@@ -1,7 +1,6 @@
 """Attention for training, in its three versions, and their gradients."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,8 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._subclasses.fake_tensor import DataDependentOutputException
 
-from torch_npu._ops._core.declaration import Arguments, Operator, operator
-from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._core import Arguments, Make, Operator, Sample, Samples, operator
 from torch_npu._ops.attention._training import TrainingCall
 
 _GRADIENT_OPERANDS = (
@@ -209,7 +207,7 @@ def _connect(forward: Operator, backward: Operator, inputs: tuple[str, ...]) -> 
         return dict(zip(inputs, backward.overload(**arguments), strict=True))
 
     @backward.samples
-    def _(make: Make) -> Iterator[Sample]:
+    def _(make: Make) -> Samples:
         for sample in forward.sample_source(make) if forward.sample_source else ():
             given = forward.bind(sample.args, sample.kwargs)
             with torch.no_grad():
@@ -229,7 +227,7 @@ def _triangle(size: int) -> Tensor:
 
 
 @npu_fusion_attention.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 8), make(2, 5, 4), make(2, 5, 3), 2, "BSH", scale=0.5)
     yield Sample(
         *(make(1, 2, 4, 3) for _ in range(3)),
@@ -254,19 +252,19 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_fusion_attention_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     rope = {"query_rope": make(1, 3, 2, 2), "key_rope": make(1, 3, 2, 2)}
     yield Sample(*(make(1, 3, 2, 4) for _ in range(3)), 2, "BSND", **rope)
 
 
 @npu_fusion_attention_v3.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     lengths = {name: make.exactly([2, 5], torch.int64) for name in _TENSOR_LENGTHS}
     yield Sample(*(make(5, 2, 3) for _ in range(3)), 2, "TND", **lengths)
 
 
 @npu_fusion_attention.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*(make(2, 8, 1024, 64) for _ in range(3)), 8, "BNSD", scale=0.125)
     yield Sample(
         make(1, 16, 1024, 128),

@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples
 from torch_npu._ops._core.checks import check_choice, check_shape, fail, not_implemented
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.attention._atb import AtbCall, Mask, atb_operator, mask_for
 from torch_npu._ops.attention._core import WORKSPACE, merge
 
@@ -177,33 +176,33 @@ def _uncached(make: Make) -> tuple[object, ...]:
 
 
 @latent_attention.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*_cached(make))
 
 
 @latent_attention_out.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*_cached(make), output=make(2, 2, 4))
 
 
 @latent_attention_lse.samples
 @latent_attention_get_workspace.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*_cached(make), True, calc_type="calc_type_ring")
 
 
 @latent_attention_lse_out.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*_cached(make), True, output=make(2, 2, 4), lse=make(2, 2, 1))
 
 
 @ring_mla.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     earlier = {"pre_out": make(3, 2, 3), "prev_lse": make(2, 3, dtype=torch.float32)}
     yield Sample(*_uncached(make), calc_type="calc_type_default", **earlier)
 
 
 @ring_mla_out.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     results = {"output": make(3, 2, 3), "softmax_lse": make(2, 3, dtype=torch.float32)}
     yield Sample(*_uncached(make), mask_type="mask_type_triu", **results)

@@ -1,14 +1,13 @@
 """The attention operators from before flash attention, which return or keep the whole softmax."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops._core.calls import Call
+from torch_npu._ops._core import Arguments, Call, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_float,
@@ -17,8 +16,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.attention._dropout import drawn_mask, dropped
 from torch_npu._ops.attention.softmax import softmax_gradient
@@ -123,7 +120,7 @@ def _(
 
 @npu_fused_attention_score.samples
 @npu_fused_attention_score_fwd.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*(make(1, 2, 3, 4) for _ in range(3)), make(1, 1, 3, 3).detach(), 0.5, 1.0)
 
 
@@ -218,6 +215,6 @@ def _(grad: Tensor, result1: Tensor, needs_grad: set[str], **given: Any) -> Argu
 
 
 @npu_multi_head_attention.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     inputs = [make(6, 4), make(4, 4), make(4, 4), *(make(4, 4, std=0.5) for _ in range(3))]
     yield Sample(*inputs, make(2, 2, 3, 2), make(4, 4), make(4), *[None] * 4, 2, 2, 2, 3, 0.0, True)

@@ -1,14 +1,13 @@
 """Choosing the keys that each query of sparse attention looks at."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_float, check_shape, fail
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import FLOAT8, INT8, decode, element_of
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.slots import as_bits
@@ -259,7 +258,7 @@ def _paged(make: Make) -> Arguments:
 
 
 @npu_lightning_indexer.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     operands = (make(*shape, dtype=torch.float32) for shape in ((5, 4, 5), (4, 3, 1, 5), (5, 4)))
     yield Sample(*operands, **_paged(make))
     yield Sample(
@@ -268,7 +267,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_quant_lightning_indexer.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     shapes = (5, 4, 5), (4, 3, 1, 5)
     codes = (make.integers(*shape, low=-99, high=99, dtype=torch.int8) for shape in shapes)
     scales = make.uniform(5, 4), make.uniform(4, 3, 1)
@@ -276,6 +275,6 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_lightning_indexer_grad.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     positions = make.integers(2, 3, 1, 2, low=-1, high=6)
     yield Sample(make(2, 3, 4, 5), make(2, 6, 1, 5), make(2, 3, 1, 2), positions, make(2, 3, 4))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.calls import Call
+from torch_npu._ops._core import Call, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
@@ -15,8 +15,6 @@ from torch_npu._ops._core.checks import (
     check_together,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.attention._indexer import (
     CAUSAL,
@@ -233,20 +231,20 @@ def _indexer_operands(make: Make) -> tuple[Tensor, ...]:
 
 
 @npu_dense_lightning_indexer_softmax_lse.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*_indexer_operands(make))
     lengths = {"actual_seq_qlen": [2, 5], "actual_seq_klen": [4, 7]}
     yield Sample(make(5, 4, 5), make(7, 1, 5), make(5, 4), layout="TND", **lengths)
 
 
 @npu_dense_lightning_indexer_grad_kl_loss.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     statistics = *_statistics(make, 2, 2, 3, 2), *_statistics(make, 2, 1, 3)
     yield Sample(make(2, 3, 4, 8), make(2, 6, 2, 8), *_indexer_operands(make), *statistics, 0.3)
 
 
 @npu_sparse_lightning_indexer_grad_kl_loss.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     operands = make(2, 3, 4, 8), make(2, 6, 1, 8), *_indexer_operands(make)
     positions = make.integers(2, 3, 1, 3, low=-1, high=6)
     ropes = {"query_rope": make(2, 3, 4, 2), "key_rope": make(2, 6, 1, 2)}

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import torch
@@ -10,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Span
-from torch_npu._ops._core.calls import Call
+from torch_npu._ops._core import Arguments, Call, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
@@ -20,8 +19,6 @@ from torch_npu._ops._core.checks import (
     fail,
     not_implemented,
 )
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.paging import compacted
 from torch_npu._ops.attention._core import attend, checked, grouped_matmul
@@ -338,31 +335,31 @@ def _paged(make: Make) -> tuple[Tensor, ...]:
 
 
 @npu_nsa_compress_attention.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     lengths = {"actual_cmp_seq_kvlen": [3, 7], "actual_sel_seq_kvlen": [2, 5]}
     yield Sample(*_packed(make)[:3], 0.5, 2, 2, 1, 2, 2, actual_seq_qlen=[1, 3], **lengths)
 
 
 @npu_nsa_compress_attention_infer.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     *tensors, table = _paged(make)
     yield Sample(*tensors, 0.5, 2, 1, 2, 4, 4, 2, 1, block_table=table, actual_cmp_seq_kvlen=[3, 8])
 
 
 @npu_nsa_select_attention.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*_packed(make), 0.5, 2, 2, 2, **_LENGTHS)
 
 
 @npu_nsa_select_attention_grad.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     *tensors, indices = _packed(make)
     results = npu_nsa_select_attention(*tensors, indices, 0.5, 2, 2, 2, **_LENGTHS)
     yield Sample(make(3, 2, 3), *tensors, *results, indices, 0.5, 2, 2, 2, **_LENGTHS)
 
 
 @npu_nsa_select_attention_infer.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     *tensors, table = _paged(make)
     paging = {"layout": "TND", "block_table": table, "actual_seq_kvlen": [3, 7]}
     yield Sample(*tensors, make.exactly([[[1, -1]], [[3, 0]]]), 0.5, 2, 1, 2, 2, 4, **paging)

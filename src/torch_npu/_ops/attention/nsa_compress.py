@@ -1,11 +1,11 @@
 """Native sparse attention, first step: each window of keys or values becomes one token."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
     check_dtype,
@@ -16,8 +16,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.paging import blocks_in_use, places_of
 from torch_npu._ops.attention._layouts import as_list, lengths_from_ends
@@ -158,17 +156,17 @@ def _(grad: Tensor, **given: Any) -> Arguments:
 
 
 @npu_nsa_compress.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(11, 2, 3), make(4, 2), 4, 2, actual_seq_len=[7, 11])
 
 
 @npu_nsa_compress_grad.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 2, 3), make(11, 2, 3), make(4, 2), 4, 2, actual_seq_len=[7, 11])
 
 
 @npu_nsa_compress_infer.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     paging = {"block_table": make.exactly([[1, 2], [0, -1]]), "actual_seq_len": [6, 3]}
     tensors = make(3, 4, 2, 3), make(4, 2), make.exactly([1, 0])
     yield Sample(*tensors, 4, 2, 4, cache=make(2, 2, 3), **paging)

@@ -1,14 +1,13 @@
 """ATB's attention over a paged cache: decoding, and prefill that continues a sequence."""
 
 import functools
-from collections.abc import Iterator
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples
 from torch_npu._ops._core.checks import check_choice, check_dtype, check_float, check_shape
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.paging import blocks_in_use, compacted, one_block_each
 from torch_npu._ops._lib.scales import scale_values
 from torch_npu._ops.attention._atb import AtbCall, Mask, atb_operator, mask_for
@@ -209,27 +208,27 @@ def _inputs(make: Make, tokens: int = 2) -> tuple[Tensor, ...]:
 
 @paged_attention.samples
 @paged_attention_get_workspace.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     query, key, value, table = _inputs(make)
     yield Sample(query, key, value, 1, 2, 0.5, table, make.exactly([2, 3]), make(2, 2, 4))
 
 
 @paged_attention_v2.samples
 @paged_attention_v2_get_workspace.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     query, key, value, table = _inputs(make)
     options = {"mask": make(2, 2, 1, 4), "mask_type": 2, "num_kv_heads": 1, "num_heads": 2}
     yield Sample(query, key, table, [2, 3], value_cache=value, out=make(2, 2, 4), **options)
 
 
 @paged_attention_mla.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     query, key, _, table = _inputs(make)
     yield Sample(query, key, 1, 2, 0.5, table, make.exactly([2, 3]), 3, make(2, 2, 3))
 
 
 @paged_attention_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     query, *caches, table = _inputs(make)
     key, value = ((8 * cache).to(torch.int8) for cache in caches)
     scales = [make.uniform(4, high=0.1, dtype=torch.float32) for _ in range(2)]
@@ -239,35 +238,35 @@ def _(make: Make) -> Iterator[Sample]:
 
 @paged_attention_splitfuse.samples
 @paged_attention_splitfuse_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     keys, queries = make.exactly([2, 3]), make.exactly([1, 2])
     yield Sample(*_inputs(make, 3), keys, make(3, 4), queries, 1, 2, 0.5, out=make(3, 2, 4))
 
 
 @flash_attention_qlens.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     keys, queries = make.exactly([2, 3]), make.exactly([1, 2])
     yield Sample(*_inputs(make, 3), make(4, 4), queries, keys, 1, 2, 0.5, make(3, 2, 4))
 
 
 @flash_attention_prefix_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     options = {"slopes": make(2), "mask_type": 5, "num_kv_heads": 1, "num_heads": 2}
     yield Sample(*_inputs(make, 3), make(4, 4), [1, 2], [2, 3], out=make(3, 2, 4), **options)
 
 
 @prefix_encoder.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*_inputs(make, 3), [1, 2], [2, 3], 2, 0.5, 1)
 
 
 @prefix_encoder_out.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*_inputs(make, 3), [1, 2], [2, 3], 2, 0.5, 1, output=make(3, 2, 4))
 
 
 @paged_attention.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     for batch, heads, key_heads, size, blocks in ((16, 32, 8, 128, 8), (8, 9, 3, 64, 4)):
         yield Sample(
             make(batch, heads, size),

@@ -1,11 +1,11 @@
 """ATB's operators that write tokens to a paged cache and read them back."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
     check_dtype,
@@ -15,8 +15,6 @@ from torch_npu._ops._core.checks import (
     check_values,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.nz import by_row, is_nz
 from torch_npu._ops._lib.paging import packed_places
 from torch_npu._ops._lib.slots import write_slots
@@ -146,13 +144,13 @@ def _(key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @reshape_and_cache.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     caches = make(3, 2, 2, 4), make(3, 2, 2, 3)
     yield Sample(make(3, 2, 4), make(3, 2, 3), *caches, make.exactly([5, -1, 2]))
 
 
 @reshape_and_cache_siso.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 1, 32), make(3, 2, 4, 16), make.exactly([9, 0]))
 
 
@@ -162,10 +160,10 @@ def _cached(make: Make) -> tuple[Tensor, ...]:
 
 
 @paged_cache_load.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*_cached(make))
 
 
 @paged_cache_load_out.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*_cached(make), key=make(5, 1, 4), value=make(5, 1, 2))

@@ -1,10 +1,9 @@
 """ATB's rotary position embedding, which serving code applies just before attention."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
     check_dtype,
@@ -13,8 +12,6 @@ from torch_npu._ops._core.checks import (
     check_rank,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -66,6 +63,6 @@ def _(positions: Tensor, query: Tensor, key: Tensor, head_size: int, cos_sin_cac
 
 
 @rotary_embedding.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make.exactly([4, 0, 2]), make(3, 8), make(3, 4), 4, make(5, 4), True)
     yield Sample(make.exactly([1]), make(1, 2, 4), make(1, 1, 4), 4, make(5, 4), False)

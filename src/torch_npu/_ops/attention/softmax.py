@@ -1,10 +1,9 @@
 """Softmax of attention scores, fused with what comes just before and after it."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_dim,
@@ -14,8 +13,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.attention._dropout import drawn_mask, dropped
 
@@ -52,7 +49,7 @@ def _(grad: Tensor, result: Tensor, mask: Tensor, scale: float) -> Arguments:
 
 
 @npu_scaled_masked_softmax.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 2, 3, 4), make.integers(2, 1, 3, 4, high=2).bool(), 0.5)
 
 
@@ -90,7 +87,7 @@ def _(x: Tensor, atten_mask: Tensor | None, relative_pos_bias: Tensor) -> None:
 
 
 @npu_masked_softmax_with_rel_pos_bias.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(4, 3, 2, 5), make(2, 2, 5), make(3, 2, 5), 0.5)
 
 
@@ -127,12 +124,12 @@ def _(self: Tensor, grad_output: Tensor, values: Tensor) -> None:
 
 
 @npu_attn_softmax_.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 4))
 
 
 @npu_attn_softmax_backward_.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make.uniform(2, 3, 4), make(2, 3, 5), make(2, 4, 5))
 
 
@@ -173,7 +170,7 @@ def _(
 
 
 @npu_dropout_with_add_softmax.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     # opcheck cannot run backward when the first result is an integer, so its sample is constant.
     yield Sample(make(2, 3).detach(), make(2, 3).detach(), 1, 0.0, 0)
     yield Sample(make(2, 3, 4), make(2, 3, 4), 0.5, 0.0, -1)

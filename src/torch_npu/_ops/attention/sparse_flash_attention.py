@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Span
-from torch_npu._ops._core.calls import Call
+from torch_npu._ops._core import Arguments, Call, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
@@ -19,8 +18,6 @@ from torch_npu._ops._core.checks import (
     fail,
     not_implemented,
 )
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import FLOAT8, INT8, decode, element_of
 from torch_npu._ops.attention._layouts import (
     as_list,
@@ -294,12 +291,12 @@ def _sample(make: Make) -> Sample:
 
 
 @npu_sparse_flash_attention.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield _sample(make)
 
 
 @npu_sparse_flash_attention_grad.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     forward = _sample(make)
     results = npu_sparse_flash_attention(*forward.args, **forward.kwargs)
     rope = forward.kwargs["query_rope"], forward.kwargs["key_rope"]
@@ -307,7 +304,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_kv_quant_sparse_flash_attention.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     codes = make.integers(1, 5, 1, 4, low=-9, high=9, dtype=torch.int8)
     floats = make(1, 5, 1, 2), make.uniform(1, 5, 1, 2, high=0.2, dtype=torch.float32)
     key = torch.cat([codes, *(part.view(torch.int8) for part in floats)], dim=-1)

@@ -5,8 +5,8 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import operator
 from torch_npu._ops._core.checks import check_float, check_rank, check_shape, check_values, fail
-from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.rms import rms_normalize
 from torch_npu._ops._lib.routing import combine, invert, sizes_of, sort_by_expert, take

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import operator
 from torch_npu._ops._core.checks import (
     FLOATS,
     check_choice,
@@ -15,7 +16,6 @@ from torch_npu._ops._core.checks import (
     fail,
     not_implemented,
 )
-from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._lib.routing import invert, sort_by_expert
 from torch_npu._ops._lib.scales import dynamic_quantize
 from torch_npu._ops.collective._experts import (

@@ -10,9 +10,8 @@ import functools
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.calls import Call
+from torch_npu._ops._core import Call, operator
 from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_together, fail
-from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._lib.routing import take
 from torch_npu._ops._lib.scales import is_e8m0
 from torch_npu._ops.collective._group import Group, regrouping

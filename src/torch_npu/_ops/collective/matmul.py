@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.calls import Call
+from torch_npu._ops._core import Call, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
@@ -16,7 +16,6 @@ from torch_npu._ops._core.checks import (
     check_together,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
 from torch_npu._ops._lib.scales import PACKED_SCALES
 from torch_npu._ops.collective._group import Group
 from torch_npu._ops.collective._local import Factor, multiply, result_dtype
@@ -65,6 +64,14 @@ def npu_mm_all_reduce_base(
 
     The two `comm_quant_scale`s round each rank's term, and then the sum, to int8 steps.
     """
+    if Factor("x1", x1).is_quantized != (dequant_scale is not None):
+        fail(f"a quantized x1 needs dequant_scale and no other takes one, and x1 is {x1.dtype}")
+    if pertoken_scale is not None and dequant_scale is None:
+        fail("pertoken_scale needs dequant_scale")
+    if antiquant_offset is not None and antiquant_scale is None:
+        fail("antiquant_offset needs antiquant_scale")
+    check_together(comm_quant_scale_1=comm_quant_scale_1, comm_quant_scale_2=comm_quant_scale_2)
+
     check_choice("reduce_op", reduce_op, ["sum"])
     check_rank("x1", x1, 2, 3)
     check_rank("x2", x2, 2)
@@ -94,25 +101,6 @@ def npu_mm_all_reduce_base(
     if dequant_scale is not None:
         default = torch.bfloat16 if dequant_scale.dtype == torch.bfloat16 else torch.float16
     return total.to(result_dtype("y_dtype", y_dtype, default))
-
-
-@npu_mm_all_reduce_base.check
-def _(
-    x1: Tensor,
-    antiquant_scale: Tensor | None,
-    antiquant_offset: Tensor | None,
-    dequant_scale: Tensor | None,
-    pertoken_scale: Tensor | None,
-    comm_quant_scale_1: Tensor | None,
-    comm_quant_scale_2: Tensor | None,
-) -> None:
-    if Factor("x1", x1).is_quantized != (dequant_scale is not None):
-        fail(f"a quantized x1 needs dequant_scale and no other takes one, and x1 is {x1.dtype}")
-    if pertoken_scale is not None and dequant_scale is None:
-        fail("pertoken_scale needs dequant_scale")
-    if antiquant_offset is not None and antiquant_scale is None:
-        fail("antiquant_offset needs antiquant_scale")
-    check_together(comm_quant_scale_1=comm_quant_scale_1, comm_quant_scale_2=comm_quant_scale_2)
 
 
 def _in_int8_steps(values: Tensor, step: Tensor | None) -> Tensor:

@@ -1,13 +1,10 @@
 """Dropout with a mask of bits or of bytes. A 1 keeps its element."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_float, fail
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.dropout import bit_mask, draw, drop, drop_again
 
 
@@ -86,17 +83,17 @@ def _(grad: Tensor, result1: Tensor, p: float) -> Arguments:
 
 @npu_dropout.samples
 @dropout_and_bytes.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), 0.0)
     yield Sample(make(3, 7), 0.4)
 
 
 @npu_dropout_do_mask.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), make.integers(16, high=256, dtype=torch.uint8), 0.4)
 
 
 @dropout_if_training.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), 0.4, False)
     yield Sample(make(3, 7), 0.4, True)

@@ -1,6 +1,5 @@
 """Changing a tensor's storage format. Formats are labels: no bytes are rearranged."""
 
-from collections.abc import Iterator
 from typing import Any, Optional
 
 import torch
@@ -8,9 +7,8 @@ from torch import Tensor
 
 from torch_npu._chip import formats
 from torch_npu._chip.formats import Format
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_shape
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 
 _BLOCK_DTYPES = "*, int? customize_dtype=None, int? input_dtype=None"
 _OPTIONS: dict[str, Any] = {
@@ -122,12 +120,12 @@ def _relabel_in_place(tensor: Tensor, wanted: Any) -> bool:
 
 @format_cast.samples
 @format_cast_.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 4, 5), 2)
     yield Sample(make(3, 4), 0)
 
 
 @format_cast_like.samples
 @format_cast_from.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 4), make(3, 4, dtype=make.dtype))

@@ -1,15 +1,12 @@
 """Asking about the storage behind a tensor, and copying it as it lies."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from torch_npu._chip import formats
 from torch_npu._chip.formats import Format
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_same_dtype, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 
 
 @operator("get_npu_format(Tensor self) -> int", evidence="upstream test", on_npu=True)
@@ -37,7 +34,7 @@ def _(self: Tensor) -> int:
 
 @npu_format.samples
 @get_storage_size.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 4, 5))
 
 
@@ -61,5 +58,5 @@ def _(self: Tensor, src: Tensor) -> None:
 
 
 @copy_memory_.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3), make(7))

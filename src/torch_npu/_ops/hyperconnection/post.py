@@ -1,12 +1,9 @@
 """From a layer's output back to the n streams."""
 
-from collections.abc import Iterator
-
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_float, check_rank, check_same_dtype, check_shape
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -59,12 +56,12 @@ def _(grad_y: Tensor, x: Tensor) -> None:
 
 
 @npu_mhc_post.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     for h_res in (make(3, 2, 2), None):
         yield Sample(make(3, 2, 4), h_res, make(3, 4), make(3, 2))
 
 
 @npu_mhc_post_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     for h_res in (make(3, 2, 2), None):
         yield Sample(make(3, 2, 4), make(3, 2, 4), h_res, make(3, 4), make(3, 2))

@@ -1,15 +1,18 @@
 """From the n streams to a layer's input, and to the weights that mix the streams afterwards."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_shape, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_shapes
+from torch_npu._ops._core import Make, Sample, Samples, operator
+from torch_npu._ops._core.checks import (
+    check_choice,
+    check_float,
+    check_rank,
+    check_shape,
+    check_shapes,
+    fail,
+)
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -145,13 +148,13 @@ def _(phi: Tensor, bias: Tensor, out_flag: int, inner_precise: int) -> None:
 
 
 @npu_mhc_pre.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 2, 4), make(8, 8), make(3), make(8), gamma=make(2, 4))
     yield Sample(make(1, 3, 2, 4), make(4, 8), make(2), make(4), out_flag=1)
 
 
 @npu_mhc_pre_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     x, phi, alpha = make(3, 2, 4), make(8, 8), make(3)
     h_in, h_post, h_res, *saved = npu_mhc_pre(x, phi, alpha, make(8))
     yield Sample(x, phi, alpha, h_in, h_post * 2, h_res, *saved, h_post, grad_x_post=make(3, 2, 4))

@@ -1,15 +1,13 @@
 """Sinkhorn's iteration towards doubly stochastic matrices."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_shape, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 
 #: Upstream's saved steps have room for rows of this length.
@@ -83,11 +81,11 @@ def _(grad_y: Tensor, norm: Tensor, sum: Tensor) -> None:
 
 
 @npu_mhc_sinkhorn.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 4, 4), num_iters=2, out_flag=1)
     yield Sample(make(1, 2, 4, 4), num_iters=1)
 
 
 @npu_mhc_sinkhorn_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 4, 4), *npu_mhc_sinkhorn(make(2, 4, 4), num_iters=2, out_flag=1)[1:])

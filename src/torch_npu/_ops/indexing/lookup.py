@@ -1,11 +1,10 @@
 """Rows and one-hot vectors by number."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from torch_npu._chip import chosen_chip
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
     check_dtype,
@@ -14,8 +13,6 @@ from torch_npu._ops._core.checks import (
     fail,
     not_implemented,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 
 
 @operator(
@@ -64,11 +61,11 @@ def _(self: Tensor, num_classes: int, depth: int) -> None:
 
 
 @npu_gather_sparse_index.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(5, 3), make.integers(2, 4, high=5))
 
 
 @npu_one_hot.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make.integers(2, 3, high=5), depth=4)
     yield Sample(make.integers(2, 3, high=5), 0, 5, 0.9, 0.1)

@@ -1,14 +1,10 @@
 """The maximum and the minimum along a dimension, with int32 indices, and sorting."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import check_dim, check_shape, fail
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_indices
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
+from torch_npu._ops._core.checks import check_dim, check_indices, check_shape, fail
 from torch_npu._ops._lib.out import declare_out
 
 
@@ -81,7 +77,7 @@ def _(grad: Tensor, self: Tensor, dim: int, keepdim: bool, result1: Tensor) -> A
 
 @npu_max.samples
 @npu_min.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), 1)
     yield Sample(make(2, 5, 3), dim=-2, keepdim=True)
     yield Sample(make(), 0)
@@ -90,13 +86,13 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_max_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3), 1, make.integers(3, high=7), [3, 7], False)
     yield Sample(make(2, 1, 3), -2, make.integers(2, 1, 3, high=5), [2, 5, 3], True)
 
 
 @npu_max.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2048, 4096), 1)
     yield Sample(make(2048, 4096), 0)
 
@@ -116,7 +112,7 @@ def _(self: Tensor, dim: int) -> None:
 
 
 @npu_sort_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(4, 3), 0, True)
 
 

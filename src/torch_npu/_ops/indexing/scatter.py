@@ -1,24 +1,21 @@
 """Writes at given places, in place or into a copy."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
     check_dim,
     check_dtype,
     check_in_range,
+    check_indices,
     check_rank,
     check_same_dtype,
     check_shape,
     fail,
     not_implemented,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_indices
 
 
 @operator(
@@ -130,17 +127,17 @@ def _(self: Tensor, start: Tensor, end: Tensor, value: Tensor, axis: int) -> Non
 
 @npu_scatter_nd_update.samples
 @npu_scatter_nd_update_.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 4, 2), make.exactly([[0, 3], [2, 1]]), make(2, 2))
 
 
 @scatter_update.samples
 @scatter_update_.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 5, 2), make.exactly([3, 0]), make(2, 3, 2, 2), -2)
     yield Sample(make(3, 4), make.exactly([[2, 1]]), make(1, 2), 1)
 
 
 @npu_masked_fill_range.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 6), make.integers(3, 2, high=3), make.integers(3, 2, high=7), make(3))

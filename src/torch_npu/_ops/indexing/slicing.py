@@ -1,14 +1,11 @@
 """Slices and padding."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.out import declare_out
 
 
@@ -97,18 +94,18 @@ def _(input: Tensor, paddings: list[int]) -> None:
 
 
 @npu_indexing.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(4, 5), [1, 4], [3, 0], [1, -2])
     yield Sample(make(2, 3, 4), [0, 0, 1], [0, 0, 0], [1, 1, 1], 0, 0, 2, 1, 4)
 
 
 @npu_slice.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(4, 5), [1, 2], [2, 3])
 
 
 @npu_pad.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3), [1, 0, 2])
 
 

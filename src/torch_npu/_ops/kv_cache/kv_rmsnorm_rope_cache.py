@@ -1,11 +1,11 @@
 """Normalizing, rotating and caching the keys of multi-head latent attention."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_choice,
@@ -14,8 +14,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.nz import fractal_view
 from torch_npu._ops._lib.scales import block_count
 from torch_npu._ops._lib.slots import check_slots, write_slots
@@ -159,7 +157,7 @@ def _(
 
 @npu_kv_rmsnorm_rope_cache.samples
 @npu_kv_rmsnorm_rope_cache_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     def inputs(size: int, normalized: int) -> tuple[Tensor, ...]:
         return make(2, 1, 3, size), make(normalized), make(2, 1, 3, 16), make(2, 1, 3, 16)
 

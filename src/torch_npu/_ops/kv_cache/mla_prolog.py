@@ -1,12 +1,12 @@
 """Everything between a layer's input and multi-head latent attention, in its three versions."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     FLOATS,
     check_choice,
@@ -17,8 +17,6 @@ from torch_npu._ops._core.checks import (
     fail,
     not_implemented,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import Element
 from torch_npu._ops._lib.nz import fractal_view
 from torch_npu._ops._lib.operands import Tokens, Weights, element_in, values_of
@@ -363,14 +361,14 @@ def _caches(make: Make) -> tuple[Tensor, Tensor]:
 
 @npu_mla_prolog.samples
 @npu_mla_prolog_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(*_inputs(make, 2, 2), make.exactly([[5, 0], [-1, 2]]), *_caches(make))
     yield Sample(*_inputs(make, 3), make.exactly([5, 0, 2]), *_caches(make), cache_mode="PA_NZ")
 
 
 @npu_mla_prolog_v3.samples
 @npu_mla_prolog_v3_functional.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     def scales(*shape: int) -> Tensor:
         return make.uniform(*shape, low=0.05, high=0.1, dtype=torch.float32)
 

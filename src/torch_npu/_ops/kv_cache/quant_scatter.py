@@ -1,11 +1,11 @@
 """Quantizing new tokens into a cache that has a row for each sequence."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
     check_dim,
@@ -16,8 +16,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import FLOAT8, INT8, check_round_mode, element_of, encode
 from torch_npu._ops._lib.slots import as_bits
 
@@ -109,7 +107,7 @@ def _(
 
 @npu_quant_scatter.samples
 @npu_quant_scatter_.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     def cache() -> Tensor:
         return make.integers(3, 2, 5, 4, high=9, dtype=torch.int8)
 

@@ -1,13 +1,10 @@
 """Casts, also to and from the formats that PyTorch has no dtype for."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import fail, not_implemented
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.codes import pack_nibbles
 from torch_npu._ops._lib.elements import FLOAT4, HIFLOAT8, INT4, DType, decode, dtype_name, encode
 
@@ -63,6 +60,6 @@ def plain_dtype_cast(self: Tensor, dtype: torch.dtype) -> Tensor:
 
 @npu_dtype_cast.samples
 @plain_dtype_cast.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 4), torch.float64)
     yield Sample(make.integers(3, high=9), torch.float16)

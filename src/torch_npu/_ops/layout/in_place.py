@@ -1,13 +1,9 @@
 """Filling a tensor, and warming the cache with one."""
 
-from collections.abc import Iterator
-
 from torch import Tensor
 
-from torch_npu._ops._core.checks import fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_counts
+from torch_npu._ops._core import Make, Sample, Samples, operator
+from torch_npu._ops._core.checks import check_counts, fail
 
 
 @operator("one_(Tensor(a!) self) -> Tensor(a!)", evidence="manual")
@@ -36,10 +32,10 @@ def _(self: Tensor, max_size: int, offset: int) -> None:
 
 
 @one_.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3))
 
 
 @npu_prefetch.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3), None, 8, 2)

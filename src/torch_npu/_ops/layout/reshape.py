@@ -1,11 +1,8 @@
 """Copies of a tensor in another shape or order."""
 
-from collections.abc import Iterator
-
 from torch import Tensor
 
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._lib.out import declare_out
 
 
@@ -59,28 +56,28 @@ def npu_stride_copy(
 
 
 @npu_broadcast.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 1), [2, 3, 4])
 
 
 @npu_transpose.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 4), [2, 0, 1])
 
 
 @npu_reshape.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 6), [3, 4])
 
 
 @npu_confusion_transpose.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 6), [1, 0], [3, 4], True)
     yield Sample(make(2, 6), [2, 0, 1], [2, 3, 2], False)
 
 
 @npu_stride_copy.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(12), [3, 2], [2, 3], 1)
 
 

@@ -1,12 +1,12 @@
 """A causal convolution of each channel that carries on from cached tokens."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
     check_choice,
@@ -19,8 +19,6 @@ from torch_npu._ops._core.checks import (
     check_values,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -229,7 +227,7 @@ def _(
 
 
 @npu_fused_causal_conv1d.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     ints = make.exactly
     yield Sample(make(2, 2, 4), make(3, 4), make(2, 3, 4), num_accepted_tokens=ints([1, 2]))
     yield Sample(

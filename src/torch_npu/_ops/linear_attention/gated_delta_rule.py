@@ -1,11 +1,11 @@
 """The gated delta rule: in chunks for prefill, and token by token for decoding."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
     check_dtype,
@@ -16,8 +16,6 @@ from torch_npu._ops._core.checks import (
     check_values,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 
 CHUNK = 64
@@ -242,13 +240,13 @@ def _sample(make: Make, *state: Tensor, **others: Tensor) -> Sample:
 
 
 @npu_chunk_gated_delta_rule.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield _sample(make, initial_state=make(3, 4, 2, 3))
 
 
 @npu_recurrent_gated_delta_rule.samples
 @recurrent_into_a_copy.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     slots, accepted = make.permutation(5), make.exactly([2, 1, 2])
     yield _sample(make, make(6, 4, 2, 3), ssm_state_indices=slots)
     yield _sample(

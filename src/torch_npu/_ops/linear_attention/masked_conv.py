@@ -1,14 +1,11 @@
 """A causal convolution of each channel over whole sequences."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_dtype, check_float, check_rank, check_shape
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -72,11 +69,11 @@ def _(grad_output: Tensor, input: Tensor) -> None:
 
 
 @npu_masked_causal_conv1d.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(5, 2, 4), make(3, 4), mask=make(2, 5) > 0)
     yield Sample(make(1, 2, 4), make(3, 4))
 
 
 @npu_masked_causal_conv1d_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(5, 2, 4), make(5, 2, 4), make(3, 4), mask=make(2, 5) > 0)

@@ -1,23 +1,20 @@
 """Cross entropy against class numbers or against probabilities."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_choice,
     check_float,
     check_in_range,
+    check_indices,
     check_rank,
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_indices
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -166,7 +163,7 @@ def _(
 
 
 @npu_cross_entropy_loss.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     target, weight = make.exactly([0, 4, 2], torch.int64), make.uniform(5, dtype=torch.float32)
     yield Sample(make(3, 5), target)
     yield Sample(make(3, 5), target, weight, "mean", 2, 0.1)
@@ -175,7 +172,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_cross_entropy_loss_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     rows = make(3, 5).log_softmax(1), make.exactly([0, -100, 2], torch.int64)
     yield Sample(make(1), *rows)
     yield Sample(
@@ -184,12 +181,12 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_softmax_cross_entropy_with_logits.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 5), make(3, 5).softmax(1).detach())
 
 
 @npu_cross_entropy_loss.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(256, 32000), make.integers(256, high=32000, dtype=torch.int64))
 
 

@@ -1,23 +1,21 @@
 """Cross entropy of a linear layer whose vocabulary is split across ranks, in three steps."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_dtype,
     check_float,
     check_in_range,
+    check_indices,
     check_rank,
     check_same_dtype,
     check_shape,
+    check_shapes,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.bits import pack_bits, unpack_bits
-from torch_npu._ops._lib.checks import check_indices, check_shapes
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -144,19 +142,19 @@ def _statistic(make: Make) -> Tensor:
 
 
 @npu_fused_linear_online_max_sum.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     for return_logits in (True, False):
         yield Sample(make(3, 4), make(5, 4), make.exactly([1, 6, 9]), 5, 9, return_logits)
 
 
 @npu_fused_cross_entropy_loss_with_max_sum.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     for logits in (make(3, 5), None):
         yield Sample(*(_statistic(make) for _ in range(3)), vocab_parallel_logits=logits)
 
 
 @loss_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     layer = _statistic(make), make(3, 4), make(5, 4)
     targets = make.exactly([249], torch.uint8), make.exactly([0, 1, 4])
     yield Sample(*layer, *targets, logits_max=_statistic(make), sum_exp_logits=_statistic(make))

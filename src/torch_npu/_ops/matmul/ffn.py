@@ -1,11 +1,12 @@
 """A two-layer feed-forward network, dense or with experts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_dtype,
@@ -13,8 +14,6 @@ from torch_npu._ops._core.checks import (
     check_same_dtype,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import INT8, encode
 from torch_npu._ops._lib.numerics import sigmoid_gelu
 from torch_npu._ops._lib.operands import Span, Tokens, Weights, element_in
@@ -164,7 +163,7 @@ def _(
 
 
 @npu_ffn.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     def codes(*shape: int) -> Tensor:
         return make.integers(*shape, low=-9, high=9, dtype=torch.int8)
 

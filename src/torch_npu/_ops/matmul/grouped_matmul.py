@@ -1,15 +1,15 @@
 """Many matrix products in one call: one for each expert of a mixture."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples
 from torch_npu._ops._core.checks import FLOATS, check_choice, check_rank, check_same_dtype, fail
 from torch_npu._ops._core.declaration import Arguments, call_by_name, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import INT8, DType, encode, torch_dtype
 from torch_npu._ops._lib.numerics import sigmoid_gelu
 from torch_npu._ops._lib.operands import (
@@ -301,7 +301,7 @@ def _by_rows(make: Make, sizes: Sequence[int]) -> dict[str, Any]:
 
 
 @npu_grouped_matmul.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     grouping = _by_rows(make, [2, 0, 4])
     yield Sample([make(7, 8)], [make(3, 8, 5)], bias=[make(3, 5)], **grouping)
     yield Sample([make(2, 3, 4), make(1, 2, 6)], [make(4, 5), make(6, 2)], group_type=-1)
@@ -321,7 +321,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_grouped_matmul_list.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     weight = [make(8, 5), make(8, 5)]
     yield Sample([make(6, 8)], weight, bias=[make(5), make(5)], group_list=[2, 6], split_item=3)
     yield Sample([make(6, 8)], weight, group_list=[2, 6], split_item=1)
@@ -329,7 +329,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_grouped_matmul.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     # Decoding, a short prefill, and a training batch.
     for tokens, experts in ((64, 32), (1024, 32), (2048, 4)):
         sizes = make.integers(tokens, high=experts).bincount(minlength=experts).tolist()

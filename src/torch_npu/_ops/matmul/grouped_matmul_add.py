@@ -1,15 +1,13 @@
 """Accumulating the gradient of a grouped product's weights."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_npu._chip import dtypes
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_float, check_rank, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.operands import Tokens, element_in, values_of
 from torch_npu._ops._lib.products import check_multipliable
 from torch_npu._ops.matmul._groups import (
@@ -151,7 +149,7 @@ def _(self: Tensor) -> Tensor:
 
 @npu_grouped_matmul_add.samples
 @npu_grouped_matmul_add_.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     total, ends = make(3, 4, 5, dtype=torch.float32), make.exactly([2, 2, 6], torch.int64)
     yield Sample(total, make(6, 4), make(6, 5), ends)
     yield Sample(make(12, 5), make(6, 4), make(6, 5), make.exactly([1, 2, 3]), group_list_type=1)
@@ -159,7 +157,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 @npu_add_quant_gmm.samples
 @npu_add_quant_gmm_.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     def floats(*shape: int) -> Tensor:
         return make(*shape, dtype=torch.float32)
 

@@ -1,24 +1,23 @@
 """Quantized grouped products, fused with the step before or after them in an MoE layer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._chip import dtypes
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_dtype,
     check_float,
     check_in_range,
+    check_indices,
     check_rank,
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_indices
 from torch_npu._ops._lib.elements import E2M1, FLOAT4, FLOAT8, INT8, dtype_name, element_for, encode
 from torch_npu._ops._lib.nz import from_fractal
 from torch_npu._ops._lib.operands import PerGroup, Tokens, Weights, element_in, values_of
@@ -305,7 +304,7 @@ def _scales(make: Make, *shape: int) -> Tensor:
 
 
 @npu_grouped_matmul_swiglu_quant_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     x, x_scale, ends = _codes(make, 7, 8), _scales(make, 7), make.exactly([2, 6], torch.int64)
     weight, weight_scale = [_codes(make, 2, 8, 12)], [_scales(make, 2, 12)]
     yield Sample(x, weight, weight_scale, x_scale, ends, smooth_scale=_scales(make, 2, 6))
@@ -315,7 +314,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_grouped_matmul_finalize_routing.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(
         _codes(make, 7, 8),
         _codes(make, 2, 8, 5),
@@ -331,7 +330,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_quant_grouped_matmul_dequant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     operands = make(6, 8), _codes(make, 2, 5, 8), _scales(make, 2, 5), make.exactly([2, 6])
     yield Sample(*operands, smooth_scale=make(8))
     yield Sample(*operands, x_scale=_scales(make, 1), quant_mode="pertensor")

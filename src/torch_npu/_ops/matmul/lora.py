@@ -1,15 +1,19 @@
 """Low-rank adapters, with a different one for each row (Punica's BGMV)."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import check_float, check_rank, check_same_dtype, check_shape, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_indices
+from torch_npu._ops._core import Make, Sample, Samples, operator
+from torch_npu._ops._core.checks import (
+    check_float,
+    check_indices,
+    check_rank,
+    check_same_dtype,
+    check_shape,
+    fail,
+)
 from torch_npu._ops._lib.products import float_product
 
 _ARGUMENTS = (
@@ -109,7 +113,7 @@ def _(
 
 @npu_batch_gather_matmul.samples
 @npu_batch_gather_matmul_.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     indices = make.exactly([1, -1, 0])
     yield Sample(make(3, 6), make(3, 5), make(2, 2, 4, 3), indices, make(2, 2, 3, 5), 1, 0.5, 2, 4)
     yield Sample(make(3, 4), make(3, 5), make(2, 1, 4, 5), indices)

@@ -1,13 +1,10 @@
 """ATB's product that adds a weight's gradient straight to its float32 total."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_dtype, check_float, check_rank, check_shape
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 
 
 @operator(
@@ -29,5 +26,5 @@ def _(x: Tensor, weight: Tensor, C: Tensor) -> None:
 
 
 @matmul_add_fp32.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(5, 2), make(5, 3), make(2, 3, dtype=torch.float32))

@@ -1,13 +1,14 @@
 """Matrix products without quantization."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._backing import backing_of
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     FLOATS,
     check_broadcasts,
@@ -19,8 +20,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.products import check_multipliable, float_product
 
@@ -68,7 +67,7 @@ def _(grad: Tensor, input: Tensor, weight: Tensor, needs_grad: set[str]) -> Argu
 
 
 @npu_linear.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 5), make(4, 5), make(4))
     yield Sample(make(3, 5), make(4, 5))
     yield Sample(make.integers(3, 5, high=9), make.integers(4, 5, high=9), make.integers(4, high=9))
@@ -101,7 +100,7 @@ def _(self: Tensor, mat2: Tensor) -> None:
 
 
 @npu_bmmV2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 5), make(2, 5, 4), [])
     yield Sample(make(2, 3, 5), make(5, 4), [3, 4])
     yield Sample(make(5), make(2, 5, 4), [])
@@ -154,7 +153,7 @@ def _(x1: Tensor, x2: Tensor, x3: Tensor | None, fused_op_type: str) -> None:
 
 
 @npu_fused_matmul.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 5), make(5, 4), x3=make(3, 4), fused_op_type="mul")
     yield Sample(make(2, 3, 5), make(5, 4), bias=make(4), fused_op_type="gelu_tanh")
     yield Sample(make(3, 5), make(5, 4), fused_op_type="16cast32")

@@ -1,15 +1,13 @@
 """Products of two quantized matrices."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_dtype, check_rank, check_shape, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.affine import along
 from torch_npu._ops._lib.elements import FLOAT8, INT8, convert, dtype_name
 from torch_npu._ops._lib.products import product
@@ -124,7 +122,7 @@ def _exponents(make: Make, *shape: int) -> Tensor:
 
 
 @npu_quant_matmul.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     x, w, scale = _int8(make, 3, 16), _int8(make, 16, 8), _scales(make, 8)
     rows, bias = _scales(make, 3), make.integers(8, high=99)
     half = {"output_dtype": torch.float16}
@@ -141,7 +139,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_quant_matmul.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     # Decoding one sequence and a batch, then a prompt, with the weight stored either way round.
     for m, k, n in ((1, 4096, 4096), (16, 4096, 4096), (512, 2048, 2048)):
         for weight in (_int8(make, k, n), _int8(make, n, k).T):
@@ -191,7 +189,7 @@ def npu_quant_matmul_gelu(
 
 
 @npu_quant_matmul_gelu.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     operands = _int8(make, 2, 3, 8), _int8(make, 8, 4), _scales(make, 3), _scales(make, 4)
     yield Sample(*operands)
     yield Sample(*operands, bias=make(4), approximate="gelu_tanh")
@@ -219,7 +217,7 @@ def _(x1: Tensor, x2: Tensor, x1_scale: Tensor | None) -> None:
 
 
 @npu_quant_matmul_reduce_sum.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     scales = {"x1_scale": _scales(make, 2, 3), "x2_scale": make(4)}
     yield Sample(_int8(make, 2, 3, 8), _int8(make, 2, 8, 4), **scales)
 
@@ -259,7 +257,7 @@ def npu_add_quant_matmul_(
 
 
 @npu_add_quant_matmul_.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     x, w = (make.integers(*shape, high=64, dtype=torch.uint8) for shape in ((3, 8), (8, 4)))
     total = make(3, 4, dtype=torch.float32)
     yield Sample(total, x, w, _scales(make, 1), x1_dtype=290, x2_dtype=290)

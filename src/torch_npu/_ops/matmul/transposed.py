@@ -1,10 +1,9 @@
 """Batched products whose operands and result have their dimensions permuted, as in MLA."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
@@ -12,8 +11,6 @@ from torch_npu._ops._core.checks import (
     check_same_dtype,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.affine import along, static_quantize
 from torch_npu._ops._lib.elements import FLOAT8, INT8, convert
 from torch_npu._ops._lib.products import float_product, product
@@ -128,14 +125,14 @@ def _(x1: Tensor, x2: Tensor) -> None:
 
 
 @npu_transpose_batchmatmul.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 5), make(2, 5, 4))
     yield Sample(make(3, 2, 5), make(2, 5, 4), scale=make(8), perm_x1=_BATCH_SECOND)
     yield Sample(make(2, 3, 5), make(2, 4, 5), perm_x2=_TRANSPOSED, batch_split_factor=2)
 
 
 @npu_transpose_quant_batchmatmul.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     x, w = (make.integers(*shape, high=64, dtype=torch.uint8) for shape in ((3, 2, 8), (2, 8, 4)))
     formats = {"x1_dtype": torch.float8_e4m3fn, "x2_dtype": torch.float8_e4m3fn}
     yield Sample(x, w, torch.float16, x1_scale=make(3), x2_scale=make(4), **formats)

@@ -1,21 +1,18 @@
 """The product of a floating matrix and a quantized weight."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_choice,
+    check_counts,
     check_float,
     check_rank,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.affine import along, static_quantize
-from torch_npu._ops._lib.checks import check_counts
 from torch_npu._ops._lib.elements import INT8
 from torch_npu._ops._lib.products import product
 from torch_npu._ops._lib.scales import PACKED_SCALES, packed_offset, scale_values
@@ -85,7 +82,7 @@ def _(inner_precise: int) -> None:
 
 
 @npu_weight_quant_batchmatmul.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     weight = make.integers(6, 8, low=-9, high=9, dtype=torch.int8)
     yield Sample(make(3, 6), weight, make(8), make(1, 8), bias=make(8))
     yield Sample(make(2, 3, 6), weight, make(1), None, make(8), make(8))

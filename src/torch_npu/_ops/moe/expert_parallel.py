@@ -1,10 +1,9 @@
 """The local steps of expert parallelism: choosing a replica, and sorting what other ranks sent."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
     check_choice,
@@ -16,8 +15,6 @@ from torch_npu._ops._core.checks import (
     check_values,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.routing import group_ends, invert, numbers, sort_by_expert, take
 
@@ -68,7 +65,7 @@ def npu_moe_re_routing(
 
 
 @npu_moe_re_routing.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     counts = make.exactly([[2, 0, 1], [1, 3, 1]], torch.int64)
     yield Sample(make(8, 5), counts, per_token_scales=make(8, dtype=torch.float32))
     yield Sample(make(8, 5), counts.int(), expert_token_num_type=0, idx_type=1)
@@ -131,7 +128,7 @@ def npu_moe_update_expert(
 
 
 @npu_moe_update_expert.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     table = make.exactly([[1, 0, 0], [2, 1, 3], [1, 2, 0]])
     yield Sample(make.integers(5, 2, high=3), table, local_rank_id=3, world_size=4)
     yield Sample(

@@ -1,22 +1,19 @@
 """Choosing each token's experts from the router's logits."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_dtype,
     check_float,
     check_in_range,
+    check_indices,
     check_rank,
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_indices
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.routing import numbers, top_k
 
@@ -209,20 +206,20 @@ def _(x_norm: Tensor, grad_y: Tensor, expertIdx: Tensor, norm_type: int) -> None
 
 
 @npu_moe_gating_top_k_softmax.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(5, 8), k=3)
     yield Sample(make(2, 3, 8), make.integers(2, 3, high=2, dtype=torch.bool), 2)
     yield Sample(make(0, 8), k=2)
 
 
 @npu_moe_gating_top_k_softmax_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(5, 8), k=3, output_softmax=True)
     yield Sample(make(5, 8), k=2, finished=make.integers(5, high=2, dtype=torch.bool), renorm=1)
 
 
 @npu_moe_gating_top_k.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(5, 12), 3, bias=make(12), k_group=2, group_count=4, norm_type=1)
     yield Sample(make(5, 12), 2, group_count=3, group_select_mode=1, routed_scaling_factor=2.5)
     ids, table = make.integers(5, high=9), make.integers(9, 2, high=12)
@@ -230,7 +227,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_moe_gating_top_k_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     for norm_type in (_SOFTMAX, _SIGMOID):
         scores = make.uniform(5, 8, dtype=torch.float32)
         yield Sample(scores, make(5, 2), make.integers(5, 2, high=8), norm_type=norm_type)

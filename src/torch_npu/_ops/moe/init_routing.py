@@ -1,25 +1,26 @@
 """Expanding tokens into rows that are sorted by expert, for inference, and merging them again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
     check_choice,
+    check_counts,
     check_dtype,
     check_float,
     check_in_range,
+    check_indices,
     check_rank,
     check_shape,
+    check_shapes,
     check_values,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_counts, check_indices, check_shapes
 from torch_npu._ops._lib.elements import dtype_name
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.routing import (
@@ -153,7 +154,7 @@ def _(quant_mode: int, x_dtype: int | None) -> None:
 
 
 @npu_moe_init_routing_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     def sample(**options: object) -> Sample:
         return Sample(make(5, 40), make.integers(5, 2, high=4), expert_num=4, **options)
 
@@ -198,7 +199,7 @@ def _(x: Tensor, row_idx: Tensor, expert_idx: Tensor, active_num: int) -> None:
 
 
 @npu_moe_init_routing.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     for active_num in (5, 3):
         row_idx = make.permutation(10).reshape(5, 2)
         yield Sample(make(5, 7), row_idx, make.integers(5, 2, high=4), active_num)
@@ -228,7 +229,7 @@ def _(sorted_expert_for_source_row: Tensor, num_expert: int) -> None:
 
 
 @npu_moe_compute_expert_tokens.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make.exactly([0, 0, 2, 3, 3, 4]), 4)
 
 
@@ -283,7 +284,7 @@ def npu_moe_finalize_routing(
 
 
 @npu_moe_finalize_routing.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     skips, experts = (make(5, 7), make(5, 7)), make.integers(5, 2, high=4)
     yield Sample(make(10, 7), *skips, make(4, 7), make(5, 2), make.permutation(10), experts)
     rows = make.integers(10, low=-1, high=12)

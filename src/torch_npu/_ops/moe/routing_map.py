@@ -4,16 +4,21 @@ Without `drop_and_pad`, every token has the same number of experts, and `sorted_
 row of each slot. With it, every expert has the same number of rows, and it holds each row's token.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import check_float, check_rank, check_shape, check_values, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_indices
+from torch_npu._ops._core import Make, Sample, Samples, operator
+from torch_npu._ops._core.checks import (
+    check_float,
+    check_indices,
+    check_rank,
+    check_shape,
+    check_values,
+    fail,
+)
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.routing import add_into, invert, numbers, sort_by_expert, top_k
 
@@ -263,7 +268,7 @@ def _sample_map(make: Make) -> Tensor:
 
 
 @npu_moe_token_permute_with_routing_map.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     mask = _sample_map(make)
     yield Sample(make(4, 5), mask, probs=make(4, 3), num_out_tokens=8)
     yield Sample(make(4, 5), mask, probs=make(4, 3), num_out_tokens=7, drop_and_pad=True)
@@ -271,14 +276,14 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_moe_token_permute_with_routing_map_grad.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(8, 5), make(8), make.permutation(8), _sample_map(make), 3, 4, False)
     yield Sample(make(6, 5), None, make.integers(6, high=4), _sample_map(make), 3, 4, True)
 
 
 @_npu_moe_token_unpermute_with_routing_map.samples
 @npu_moe_token_unpermute_with_routing_map.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     mask = _sample_map(make)
     yield Sample(make(8, 5), make.permutation(8), [4, 5], probs=make(4, 3), routing_map=mask)
     yield Sample(make(6, 5), make.integers(6, high=4), [4, 5], probs=make(4, 3), drop_and_pad=True)
@@ -286,7 +291,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_moe_token_unpermute_with_routing_map_grad.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     rows, mask = make.permutation(8), _sample_map(make)
     yield Sample(make(4, 5), rows, rows, mask, make(8, 5), make(4, 3), False, [4, 5])
     yield Sample(make(4, 5), rows, make.integers(8, high=4), None, None, None, True, [4, 5])

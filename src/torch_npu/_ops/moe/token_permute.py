@@ -1,14 +1,17 @@
 """Sorting tokens by expert, merging the experts' results, and the gradients of both."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import check_float, check_rank, check_shape, check_values, fail
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_indices
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
+from torch_npu._ops._core.checks import (
+    check_float,
+    check_indices,
+    check_rank,
+    check_shape,
+    check_values,
+    fail,
+)
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.routing import add_into, combine, invert, sort_by_expert, take
 
@@ -166,7 +169,7 @@ def _(
 
 
 @npu_moe_token_permute.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(5, 7), make.integers(5, 2, high=4))
     yield Sample(make(5, 7), make.integers(5, high=3, dtype=torch.int64))
     yield Sample(make(5, 7), make.integers(5, 3, high=4), num_out_tokens=9)
@@ -175,13 +178,13 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_moe_token_permute_grad.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     for rows in (10, 6):
         yield Sample(make(5, 7), make(rows, 7), make.integers(5, 2, high=4), make.permutation(10))
 
 
 @npu_moe_token_unpermute.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(10, 7), make.permutation(10), make(5, 2))
     yield Sample(make(6, 7), make.permutation(10), make(5, 2, dtype=torch.float32))
     yield Sample(make(10, 7), make.permutation(10))
@@ -189,18 +192,18 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_moe_token_unpermute_grad.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(10, 7), make(5, 7), make.permutation(10), make(5, 2))
     yield Sample(make(6, 7), make(10, 7), make.permutation(10))
 
 
 @npu_moe_token_permute.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(1024, 2048), make.integers(1024, 4, high=64))
 
 
 @npu_moe_token_unpermute.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(4096, 2048), make.permutation(4096), make.uniform(1024, 4))
 
 

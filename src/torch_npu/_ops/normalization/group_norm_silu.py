@@ -1,13 +1,10 @@
 """Group norm followed by SiLU, with optional parameters."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_float, check_rank, check_shape, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.normalization.group_norm_swish import npu_group_norm_swish
 
 
@@ -44,7 +41,7 @@ def _(input: Tensor, weight: Tensor | None, bias: Tensor | None, group: int) -> 
 
 
 @npu_group_norm_silu.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 6, 3, 3), make(6), make(6), 3)
     yield Sample(make(2, 4, 5), None, None, 2, 0.1)
     yield Sample(make(2, 4), make(4, dtype=torch.float32), None, 1)

@@ -1,16 +1,14 @@
 """Group norm followed by swish, and its gradient."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_float, check_rank, check_same_dtype, check_shape, fail
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import swish_slope, widen
 
 _WITHIN_GROUP = (2, 3)
@@ -112,7 +110,7 @@ def _(grad: Tensor, result1: Tensor, result2: Tensor, **given: Any) -> Arguments
 
 
 @npu_group_norm_swish.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 6, 3, 3), 3, make(6), make(6))
     yield Sample(make(2, 4, 5), 1, make(4), make(4), eps=0.1, swish_scale=1.5)
     yield Sample(make(3, 8), 2, make(8), make(8), eps=None, swish_scale=None)
@@ -120,13 +118,13 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_group_norm_swish_grad.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     statistics = make(2, 3), make.uniform(2, 3, low=0.5)
     yield Sample(make(2, 6, 5), make(2, 6, 5), 3, make(6), make(6), *statistics, [True] * 3)
 
 
 @npu_group_norm_swish.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(4, 320, 64, 64), 32, make(320), make(320))
     yield Sample(make(1, 128, 256, 256), 32, make(128), make(128))
 
@@ -157,5 +155,5 @@ def _(input: Tensor, num_groups: int, weight: Tensor, bias: Tensor) -> None:
 
 
 @group_norm_swish_nhwc.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 3, 6), 3, make(6), make(6), 1e-5)

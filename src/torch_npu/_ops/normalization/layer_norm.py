@@ -1,14 +1,11 @@
 """Layer norm, alone and after a residual addition."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_float, check_shape, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.normalization.rms_norm import check_gamma
 
@@ -45,7 +42,7 @@ def _(
 
 
 @npu_layer_norm_eval.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), [7])
     yield Sample(make(2, 3, 4), [3, 4], make(3, 4), make(3, 4), 0.1)
 
@@ -86,7 +83,7 @@ def _(x1: Tensor, x2: Tensor) -> None:
 
 
 @npu_add_layer_norm.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), make(3, 7), make(7), make(7))
     yield Sample(make(2, 3, 4), make(2, 3, 4), make(3, 4), make(3, 4), 0.1, True)
 
@@ -112,6 +109,6 @@ def _(x: Tensor, gx: Tensor) -> None:
 
 
 @npu_deep_norm.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), make(3, 7), make(7), make(7))
     yield Sample(make(2, 3, 4), make(2, 3, 4), make(3, 4), make(3, 4), 2.0, 0.1)

@@ -1,15 +1,12 @@
 """RMS norm, alone and after a residual addition, and their gradients."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from torch_npu._chip.verdicts import judge
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_float, check_same_dtype, check_shape, fail
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.rms import normalized_dims, rms_normalize
 
@@ -139,7 +136,7 @@ def _(grad0: Tensor, grad2: Tensor, gamma: Tensor, result1: Tensor, result2: Ten
 
 
 @npu_rms_norm.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), make(7))
     yield Sample(make(2, 3, 4), make(3, 4), epsilon=0.1)
     yield Sample(make(5), make(5))
@@ -147,30 +144,30 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_add_rms_norm.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), make(3, 7), make(7))
     yield Sample(make(2, 3, 4), make(2, 3, 4), make(3, 4), epsilon=0.1)
 
 
 @npu_rms_norm_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), make(3, 7), make(7), make.uniform(3, 1, dtype=torch.float32))
 
 
 @add_rms_norm_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(
         make(3, 7), make(3, 7), make(3, 7), make(7), make.uniform(3, 1, dtype=torch.float32)
     )
 
 
 @npu_rms_norm.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2048, 4096), make(4096))
 
 
 @npu_add_rms_norm.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2048, 4096), make(2048, 4096), make(4096))
 
 

@@ -1,11 +1,11 @@
 """RMS norm followed by quantization. What lies between them stays in float32."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_choice,
@@ -13,8 +13,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.affine import along, static_quantize
 from torch_npu._ops._lib.elements import FLOAT8, INT4, INT8, element_for, encode
 from torch_npu._ops._lib.scales import dynamic_quantize, mx_element, mx_quantize
@@ -67,7 +65,7 @@ def npu_rms_norm_quant_v2(
 
 
 @npu_rms_norm_quant_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 8), make(8), make(8, std=30), div_mode=False)
 
 
@@ -87,7 +85,7 @@ def npu_rms_norm_quant(**arguments: Any) -> Tensor:
 
 
 @npu_rms_norm_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     scale, offset = make.uniform(1, high=0.1), make.integers(1, high=5, dtype=torch.int8)
     yield Sample(make(3, 8), make(8), make(8), scale, offset)
     yield Sample(make(3, 8), make(1, 8), make(1, 8), make(1), offset, dst_dtype=torch.quint4x2)
@@ -139,7 +137,7 @@ def _(x1: Tensor, axis: int, **others: Any) -> None:
 
 
 @npu_add_rms_norm_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), make(3, 7), make(7), make(7, std=0.1), make.integers(7, high=9))
     second = {"beta": make(7), "scales2": make(7), "zero_points2": make(7)}
     yield Sample(
@@ -190,7 +188,7 @@ def npu_add_rms_norm_dynamic_quant(
 
 
 @npu_add_rms_norm_dynamic_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     inputs = make(3, 8), make(3, 8), make(8)
     yield Sample(*inputs)
     yield Sample(*inputs, smooth_scale1=make(8), smooth_scale2=make(8), beta=make(8))
@@ -220,7 +218,7 @@ def npu_rms_norm_dynamic_mx_quant(
 
 
 @npu_rms_norm_dynamic_mx_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 34), make(34))
     yield Sample(make(3, 5), make(5), beta=make(5), scale_alg=1, dst_type=torch.float8_e4m3fn)
 
@@ -241,7 +239,7 @@ def npu_add_rms_norm_dynamic_mx_quant(
 
 
 @npu_add_rms_norm_dynamic_mx_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 34), make(3, 34), make(34), beta=make(34), round_mode="floor")
 
 

@@ -1,11 +1,8 @@
 """RMS norm with Gemma's gain, with a second result in float32, and in place."""
 
-from collections.abc import Iterator
-
 from torch import Tensor
 
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.normalization.rms_norm import npu_add_rms_norm, npu_rms_norm
 
@@ -23,7 +20,7 @@ npu_gemma_rms_norm.checks += npu_rms_norm.checks
 
 
 @npu_gemma_rms_norm.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), make(7))
     yield Sample(make(2, 3, 4), make(3, 4), epsilon=0.1)
 
@@ -74,5 +71,5 @@ for _op in (npu_add_rms_norm_cast, npu_add_rms_norm_v2_functional, npu_add_rms_n
 @npu_add_rms_norm_cast.samples
 @npu_add_rms_norm_v2_functional.samples
 @npu_add_rms_norm_v2.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), make(3, 7), make(7))

@@ -1,13 +1,10 @@
 """Pieces of batch norm and of `torch.renorm`."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_dim, check_float, check_rank, check_shape, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -30,7 +27,7 @@ def _(input: Tensor) -> None:
 
 
 @batch_norm_reduce.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 4, 5), 1e-5)
     yield Sample(make(2, 3), 1e-5)
 
@@ -65,6 +62,6 @@ def _(grad: Tensor, self: Tensor, p: float, dim: int) -> None:
 
 
 @npu_renorm_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 4), make(3, 4), 2, 0, 1.5)
     yield Sample(make(2, 3, 4), make(2, 3, 4), torch.inf, -1, 1.5)

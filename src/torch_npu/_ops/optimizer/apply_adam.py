@@ -1,15 +1,12 @@
 """Adam and AdamW steps, whose caller gives the bias corrections' powers, and BERT's step."""
 
-from collections.abc import Iterator
 from typing import Optional
 
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import check_float, check_shape, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_shapes
+from torch_npu._ops._core import Make, Sample, Samples, operator
+from torch_npu._ops._core.checks import check_float, check_shape, check_shapes, fail
 from torch_npu._ops._lib.numerics import widen
 
 State = tuple[Tensor, Tensor, Tensor]
@@ -160,14 +157,14 @@ def _state(make: Make, *shape: int) -> dict[str, Tensor]:
 
 
 @apply_adam_w.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     settings = 0.81, 0.98, 0.1, 0.01, 0.9, 0.99, 1e-8
     yield Sample(*settings, make(3, 5), None, False, False, **_state(make, 3, 5))
     yield Sample(*settings, make(3, 5), make.uniform(3, 5), True, True, **_state(make, 3, 5))
 
 
 @apply_adam.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     settings = 0.81, 0.98, 0.1, 0.9, 0.99, 1e-8
     for nesterov in (False, True):
         yield Sample(*settings, make(3, 5), False, nesterov, **_state(make, 3, 5))
@@ -253,7 +250,7 @@ def _step(make: Make, shape: tuple[int, ...], *settings: float) -> Sample:
 
 
 @bert_apply_adam.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield _step(make, (3, 7), -1.0, 0.0, 0.0)
     yield _step(make, (5,), 1.0, 4.0, 0.01)
     yield _step(make, (5,), 1.0, 4.0, 0.01, 0.3, 1)
@@ -261,5 +258,5 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @bert_apply_adam.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield _step(make, (2048, 2048), 1.0, 4.0, 0.01)

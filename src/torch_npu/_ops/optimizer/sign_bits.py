@@ -1,13 +1,10 @@
 """The sign compression of one-bit Adam."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_dtype, check_float, check_rank, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.bits import pack_bits, unpack_bits
 
 
@@ -47,10 +44,10 @@ def _(input: Tensor, size: int, dtype: torch.dtype) -> None:
 
 
 @npu_sign_bits_pack.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(29), 2)
 
 
 @npu_sign_bits_unpack.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make.integers(3, high=256, dtype=torch.uint8), 2, torch.float16)

@@ -1,13 +1,10 @@
 """Quantization with a float32 scale for each tile of a matrix."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_float, check_rank, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import (
     FLOAT8,
     INT8,
@@ -114,7 +111,7 @@ def _(group_list_type: int) -> None:
 
 
 @npu_dynamic_block_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 130))
     tiles = {"row_block_size": 2, "col_block_size": 4}
     yield Sample(make(2, 5, 6), dst_type=torch.float8_e4m3fn, min_scale=0.003, **tiles)
@@ -122,6 +119,6 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_grouped_dynamic_block_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(5, 6), make.exactly([3, 3, 5]), row_block_size=2, col_block_size=4)
     yield Sample(make(2, 5, 6), make.exactly([3, 2]), group_list_type=1, min_scale=1e5)

@@ -1,14 +1,12 @@
 """Quantization with a scale for each token, channel or tensor, chosen from the data."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_shape, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.affine import of_each_row
 from torch_npu._ops._lib.elements import FLOAT8, INT4, INT8, check_highest, element_for, encode
 from torch_npu._ops._lib.scales import divide, largest, row_groups
@@ -116,7 +114,7 @@ def _(
 
 @npu_dynamic_quant.samples
 @npu_dynamic_quant_asymmetric.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7))
     yield Sample(make(2, 3, 16), smooth_scales=make(16), dst_type=torch.quint4x2)
     yield Sample(make(2, 3, 4), smooth_scales=make(3, 4), group_index=make.exactly([1, 1, 6]))
@@ -126,7 +124,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_dynamic_quant.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2048, 4096))
     yield Sample(make(512, 1536), smooth_scales=make(1536))
 

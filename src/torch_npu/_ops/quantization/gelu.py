@@ -1,13 +1,10 @@
 """GELU followed by quantization."""
 
-from collections.abc import Iterator
-
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_float, check_rank, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.affine import along
 from torch_npu._ops._lib.elements import FLOAT8, INT8, check_round_mode, element_for, encode
 from torch_npu._ops._lib.scales import dynamic_quantize
@@ -56,6 +53,6 @@ def _(self: Tensor, input_scale: Tensor | None, approximate: str, quant_mode: st
 
 
 @npu_gelu_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 7), approximate="tanh")
     yield Sample(make(3, 7), input_scale=make(7, std=9), input_offset=make(1), quant_mode="static")

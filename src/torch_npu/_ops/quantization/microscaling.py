@@ -1,10 +1,9 @@
 """The OCP Microscaling (MX) formats: small floats that share a power of two in blocks of 32."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_dim,
@@ -13,8 +12,6 @@ from torch_npu._ops._core.checks import (
     check_rank,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import (
     E2M1,
     E4M3,
@@ -94,7 +91,7 @@ def npu_dynamic_mx_quant(
 
 
 @npu_dynamic_mx_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 70))
     yield Sample(make(70, 3), axis=0, dst_type=torch.float8_e4m3fn, scale_alg=1, max_low_bound=2.0)
     yield Sample(make(2, 34, 2), axis=1, round_mode="floor", scale_alg=2, dst_type_max=7.0)
@@ -147,7 +144,7 @@ def _(input: Tensor) -> None:
 
 @npu_dynamic_mx_quant_with_dual_axis.samples
 @npu_dynamic_block_mx_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(33, 66), round_mode="round")
     yield Sample(make(2, 3, 5), dst_type=torch.float8_e5m2)
 
@@ -191,7 +188,7 @@ def _(x: Tensor, blocksize: int) -> None:
 
 
 @npu_grouped_dynamic_mx_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(70, 3), make.exactly([3, 3, 70]))
     yield Sample(make(5, 4), make.exactly([5]), dst_type=296, scale_alg=2)
 
@@ -224,7 +221,7 @@ def _(input: Tensor, round_mode: str) -> None:
 
 
 @npu_dynamic_dual_level_mx_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 514))
     yield Sample(make(6), round_mode="floor")
 
@@ -248,6 +245,6 @@ def npu_anti_mx_quant(
 
 
 @npu_anti_mx_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     exponents = make.integers(3, 1, 2, low=120, high=130, dtype=torch.uint8)
     yield Sample(make.integers(3, 17, high=256, dtype=torch.uint8), exponents, src_type=296)

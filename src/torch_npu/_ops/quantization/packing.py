@@ -1,13 +1,10 @@
 """Weights and scales in the packed forms that quantized products take."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_dtype, check_float, check_rank, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.codes import float4_codes, pack_nibbles
 from torch_npu._ops._lib.elements import E2M1
 from torch_npu._ops._lib.scales import pack_scale
@@ -39,7 +36,7 @@ def _(weight: Tensor) -> None:
 
 
 @npu_convert_weight_to_int4pack.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make.integers(3, 16, low=-8, high=8))
     yield Sample(make.integers(2, 3, 8, low=-3, high=4, dtype=torch.float32), inner_k_tiles=1)
 
@@ -69,6 +66,6 @@ def _(scale: Tensor, offset: Tensor | None, round_mode: int | None) -> None:
 
 
 @npu_trans_quant_param.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, dtype=torch.float32), round_mode=1)
     yield Sample(make(1, dtype=torch.float32), make(4, dtype=torch.float32, std=99))

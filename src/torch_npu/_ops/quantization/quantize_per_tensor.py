@@ -1,13 +1,10 @@
 """ATB's quantizer, for scales that are known beforehand."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_broadcasts, check_dtype, check_float, check_shape
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import INT8, encode
 from torch_npu._ops._lib.numerics import widen
 
@@ -36,6 +33,6 @@ def _(x: Tensor, scale: Tensor, zero_point: Tensor, y: Tensor) -> None:
 
 
 @quantize_per_tensor.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     zero_point, y = (make.integers(*shape, high=9, dtype=torch.int8) for shape in ([3], [2, 3]))
     yield Sample(make(2, 3), make.uniform(3, low=0.1), zero_point, y)

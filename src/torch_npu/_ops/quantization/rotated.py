@@ -1,10 +1,9 @@
 """Quantization after a rotation that spreads outliers over their neighbours."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
@@ -13,8 +12,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.elements import E2M1, E4M3, E5M2, INT4, INT8, check_round_mode, element_for
 from torch_npu._ops._lib.products import float_product
 from torch_npu._ops._lib.scales import (
@@ -73,7 +70,7 @@ def _(x: Tensor, kronecker_p1: Tensor, kronecker_p2: Tensor, clip_ratio: float |
 
 
 @npu_kronecker_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 8), make(3, 3), make(8, 8))
     yield Sample(make(2, 3, 8), make(3, 3), make(8, 8), 0.8, torch.int32)
 
@@ -135,6 +132,6 @@ def _(x: Tensor, rotation: Tensor, axis: int | None) -> None:
 
 
 @npu_rotate_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 16), make(8, 8))
     yield Sample(make(2, 3, 16), make(2, 8, 8), alpha=make.uniform(1), dst_dtype=296)

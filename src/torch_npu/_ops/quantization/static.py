@@ -1,11 +1,10 @@
 """Quantization and dequantization with scales that the caller gives."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from torch_npu._chip import dtypes
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     FLOATS,
     check_choice,
@@ -16,8 +15,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.affine import along, dequantize_sums, of_each_row, static_quantize
 from torch_npu._ops._lib.elements import (
     FLOAT8,
@@ -65,7 +62,7 @@ def _(self: Tensor, scales: Tensor) -> None:
 
 
 @npu_quantize.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     scale = make.uniform(8, low=0.01, high=0.1)
     yield Sample(make(2, 8, 3), scale, make.integers(8, high=9), torch.quint8)
     yield Sample(make(3, 8), scale, None, torch.float8_e4m3fn, -1)
@@ -103,7 +100,7 @@ def _(x: Tensor, scale: Tensor) -> None:
 
 
 @npu_group_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     ends = make.exactly([2, 2, 5])
     yield Sample(make(5, 8), make(3, 8, std=30), ends, offset=make(1))
     yield Sample(make(5, 8), make(3, 8), ends, dst_dtype=torch.quint4x2)
@@ -141,7 +138,7 @@ def _(x: Tensor, scale: Tensor, group_list: Tensor | None) -> None:
 
 
 @npu_quant_max.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 4), make(1))
     ends = make.exactly([1, 1, 4], torch.int64)
     yield Sample(make(4, 2, 3), make(3), round_mode="round", dst_dtype=290, group_list=ends)
@@ -180,7 +177,7 @@ def _(x: Tensor, scale: Tensor, offset: Tensor | None) -> None:
 
 
 @npu_anti_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make.integers(3, 4, low=-9, high=9, dtype=torch.int8), make(4), offset=make(4))
     packed = make.integers(3, 2, high=2**31)
     yield Sample(packed, make(16), dst_dtype=torch.bfloat16, src_dtype=torch.quint4x2)
@@ -217,7 +214,7 @@ def npu_dequant_bias(
 
 
 @npu_dequant_bias.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     x = make.integers(3, 4, low=-99, high=99)
     yield Sample(x, make(4), make(3), make(4))
     yield Sample(x, make(4), None, make.integers(4, high=9), output_dtype=torch.bfloat16)

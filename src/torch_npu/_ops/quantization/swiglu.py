@@ -1,12 +1,12 @@
 """SwiGLU followed by quantization, as between the two products of a quantized expert."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     FLOATS,
     check_choice,
@@ -16,8 +16,6 @@ from torch_npu._ops._core.checks import (
     check_rank,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.affine import along, dequantize_sums, of_each_row
 from torch_npu._ops._lib.elements import (
     FLOAT4,
@@ -151,7 +149,7 @@ def npu_dequant_swiglu_quant(
 
 
 @npu_dequant_swiglu_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     x, sizes = make.integers(5, 8, low=-9, high=9), make.exactly([1, 0, 3], torch.int64)
     scales = {"weight_scale": make(3, 8), "activation_scale": make(5, 1), "quant_scale": make(3, 4)}
     yield Sample(x, **scales, group_index=sizes, quant_mode=1, activate_left=True)
@@ -211,7 +209,7 @@ def _(x: Tensor, quant_mode: int, group_list_type: int) -> None:
 
 
 @npu_swiglu_quant.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(
         make(5, 8), smooth_scales=make(2, 4), group_index=make.exactly([2, 4]), quant_mode=1
     )

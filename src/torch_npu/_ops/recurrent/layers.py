@@ -1,15 +1,19 @@
 """One GRU or LSTM layer over (steps, batch, features), in one direction."""
 
 import warnings
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from torch_npu._ops._core.checks import check_float, check_rank, check_shape, fail, not_implemented
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_shapes
+from torch_npu._ops._core import Make, Sample, Samples, operator
+from torch_npu._ops._core.checks import (
+    check_float,
+    check_rank,
+    check_shape,
+    check_shapes,
+    fail,
+    not_implemented,
+)
 from torch_npu._ops._lib.numerics import widen
 
 _ONE_LAYER_ONLY = {
@@ -132,13 +136,13 @@ _ONE_LAYER = True, 1, 0.0, True, False, False
 
 
 @npu_gru.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     terms = make(3, 6), make(2, 6), make(6), make(6)
     yield Sample(make(2, 2, 3), make(1, 2, 2), *terms, make.exactly([]), *_ONE_LAYER)
 
 
 @npu_lstm.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     for backwards in (False, True):
         layer, state = (make(5, 8), make(8)), (make(1, 2, 2), make(1, 2, 2))
         yield Sample(make(2, 2, 3), *layer, make.exactly([]), *state, *_ONE_LAYER, False, backwards)

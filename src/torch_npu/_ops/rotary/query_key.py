@@ -1,10 +1,9 @@
 """Rotary embeddings for inference: of queries and keys together, and for latent attention."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
     check_broadcasts,
@@ -16,8 +15,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.rotary.rotary_mul import npu_rotary_mul
 
 
@@ -172,18 +169,18 @@ def _(
 
 
 @npu_apply_rotary_pos_emb.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 4, 6), make(2, 3, 2, 6), make(2, 3, 1, 6), make(2, 3, 1, 6))
     yield Sample(make(3, 4, 10), make(3, 2, 10), make(3, 1, 8), make(3, 1, 8), "TND", "quarter")
 
 
 @npu_interleave_rope.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 2, 3, 6), make(2, 1, 3, 6), make(2, 1, 3, 6))
 
 
 @npu_mrope.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     rest = make(4, 20), make(4, 10), make(7, 8), 10
     yield Sample(make.integers(4, high=7), *rest, rotary_mode="interleave")
     for mode in ("default", "interleave"):

@@ -1,10 +1,9 @@
 """Rotary position embedding from given cosine and sine tables, and its gradients."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_choice,
@@ -12,8 +11,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import Arguments, operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.rotation import quarter_turn
 
@@ -116,7 +113,7 @@ def _(
 
 @npu_rotary_mul.samples
 @rotary_mul_input_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 2, 6), make(1, 3, 1, 6), make(1, 3, 1, 6))
     yield Sample(make(2, 2, 3, 4), make(3, 4), make(3, 4), "interleave")
     yield Sample(make(3, 2, 4), make(3, 1, 4), make(1, 2, 1))
@@ -125,13 +122,13 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_rotary_mul_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     for mode in ("half", "interleave"):
         yield Sample(make(2, 3, 2, 6), make(2, 3, 2, 6), make(1, 3, 1, 6), make(1, 3, 1, 6), mode)
 
 
 @npu_rotary_mul.benchmarks
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     tables = make(1, 1024, 1, 128), make(1, 1024, 1, 128)
     yield Sample(make(2, 1024, 32, 128), *(table.detach() for table in tables))
     yield Sample(make(2, 1024, 32, 128), *tables, "interleave")

@@ -1,21 +1,19 @@
 """The bookkeeping between two decoding steps over a paged cache."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_choice,
+    check_counts,
     check_in_range,
+    check_indices,
     check_shape,
     check_values,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_counts, check_indices
 
 
 @operator(
@@ -94,7 +92,7 @@ def npu_advance_step_flashattn(
 
 
 @npu_advance_step_flashattn.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     def ids(*shape: int) -> Tensor:
         return make.integers(*shape, high=4, dtype=torch.int64)
 

@@ -1,14 +1,12 @@
 """Exponential noise, which turns an argmax into a draw."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_float, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 
 
 @operator(
@@ -30,5 +28,5 @@ def _(self: Tensor, lambd: float) -> None:
 
 
 @npu_sim_exponential_.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 5), 2.0)

@@ -1,25 +1,24 @@
 """Top-k and top-p filtering of logits, and sampling from what is left."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
     check_choice,
+    check_counts,
     check_dtype,
     check_float,
     check_in_range,
+    check_indices,
     check_rank,
     check_shape,
     fail,
     not_implemented,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_counts, check_indices
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -150,14 +149,14 @@ def _(logits: Tensor, p: Tensor | None, k: Tensor | None) -> None:
 
 
 @npu_top_k_top_p.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 9), make.uniform(3), make.integers(3, low=1, high=10))
     yield Sample(make(3, 9), make.uniform(3))
     yield Sample(make(3, 9), k=make.integers(3, low=1, high=10))
 
 
 @npu_top_k_top_p_sample.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     rows = make(3, 9), make.exactly([4, 0, 9]), make.uniform(3, high=1.5)
     yield Sample(*rows, make.uniform(3, 9, dtype=torch.float32), is_need_logits=True)
     yield Sample(*rows, min_ps=make.uniform(3), post_sample="multiNomial")

@@ -5,7 +5,6 @@ at every result costs time, so it begins with the first call of one of these ope
 """
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -13,9 +12,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from torch_npu._chip import chosen_chip
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_shape, not_implemented
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._runtime.native import core
 
 _WORDS = 8
@@ -81,5 +79,5 @@ def _(mode: int) -> None:
 @npu_alloc_float_status.samples
 @npu_clear_float_status.samples
 @npu_get_float_status.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(_WORDS, dtype=torch.float32))

@@ -1,15 +1,18 @@
 """Which anchors a detector trains on."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._ops._core.checks import check_dtype, check_rank, check_shape, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_counts, check_shapes
+from torch_npu._ops._core import Make, Sample, Samples, operator
+from torch_npu._ops._core.checks import (
+    check_counts,
+    check_dtype,
+    check_rank,
+    check_shape,
+    check_shapes,
+    fail,
+)
 from torch_npu._ops._lib.numerics import random_source
 from torch_npu._ops.vision._boxes import centre_and_size, check_boxes
 
@@ -126,12 +129,12 @@ def _(x: Tensor, count: int) -> None:
 
 
 @npu_anchor_response_flags.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make.uniform(3, 4, high=9), [3, 4], [2, 3], 2)
 
 
 @npu_grid_assign_positive.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     overlaps, flags = make.uniform(3, 5), make.integers(5, high=2, dtype=torch.uint8)
     for assign_all in (False, True):
         yield Sample(
@@ -140,6 +143,6 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_random_choice_with_mask.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(3, 4) > 0, 12)
     yield Sample(make(3, 4) > 0, 2, 5)

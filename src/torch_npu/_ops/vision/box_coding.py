@@ -1,14 +1,12 @@
 """Boxes as offsets from anchors, and back."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_float, check_shape, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.vision._boxes import centre_and_size, check_boxes
 
@@ -181,23 +179,23 @@ def _boxes(make: Make) -> Tensor:
 
 
 @npu_bounding_box_encode.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(_boxes(make), _boxes(make), 0.0, 0.1, 0.0, 0.1, 0.5, 0.5, 2.0, 2.0)
 
 
 @npu_bounding_box_decode.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(_boxes(make), make(3, 4), 0.0, 0.1, 0.0, 0.1, 0.5, 0.5, 2.0, 2.0, [8, 9], 0.1)
 
 
 @npu_yolo_boxes_encode.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(_boxes(make), _boxes(make), make.exactly([2, 4, 8]))
 
 
 @npu_rotated_box_encode.samples
 @npu_rotated_box_decode.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(
         make(2, 5, 3).sort(1).values, make(2, 5, 3).sort(1).values, make.uniform(5, low=1, high=2)
     )

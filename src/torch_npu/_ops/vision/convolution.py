@@ -1,14 +1,11 @@
 """Convolutions under upstream's older names."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_rank, check_same_dtype, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.out import declare_out
 
 
@@ -147,30 +144,30 @@ def _(self: Tensor, other: Tensor, offset1: int, offset2: int, c1_len: int) -> N
 
 @npu_convolution.samples
 @npu_conv2d.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 4, 5, 5), make(6, 2, 3, 3), make(6), [2, 1], [1, 0], [1, 2], 2)
 
 
 @npu_conv3d.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(1, 2, 3, 3, 3), make(3, 2, 2, 2, 2), None, [1] * 3, [0] * 3, [1] * 3, 1)
 
 
 @npu_convolution_transpose.samples
 @npu_conv_transpose2d.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 2, 3, 3), make(2, 3, 2, 2), make(3), [1, 0], [1, 0], [2, 1], [1, 1], 1)
 
 
 @npu_conv2d_backward.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(
         make(2, 2, 4, 4), make(2, 3, 3, 3), make(3, 2, 2, 2), [1, 1], [0, 0], [1, 1], 1, [True] * 3
     )
 
 
 @npu_stride_add.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 20, 2, 2), make(2, 16, 2, 2), 1, 0, 1)
 
 

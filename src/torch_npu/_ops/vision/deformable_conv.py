@@ -2,16 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_shape, fail
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.vision.convolution import npu_conv2d_backward
 
@@ -202,7 +200,7 @@ def _(
 
 
 @npu_deformable_conv2d.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(
         make(2, 4, 3, 4),
         make(2, 2, 2, 3),
@@ -228,7 +226,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_deformable_conv2dbk.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     tensors = (
         make(1, 2, 3, 3),
         make(1, 3, 2, 2),

@@ -1,15 +1,13 @@
 """How much upright boxes overlap."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from torch_npu._chip import chosen_chip
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_float, check_shape
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.vision._boxes import area, centre_and_size, check_boxes, iou, ratio, shared_area
 
@@ -138,14 +136,14 @@ def _(self: Tensor, gtboxes: Tensor, is_cross: bool, mode: int) -> None:
 
 @npu_iou.samples
 @npu_ptiou.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     for mode in (0, 1):
         yield Sample(make(3, 4).sort().values, make(2, 4).sort().values, mode)
 
 
 @npu_giou.samples
 @npu_diou.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make.uniform(4, 3, low=1, high=2), make.uniform(4, 3, low=1, high=2), True)
     yield Sample(
         make.uniform(4, 3, low=1, high=2), make.uniform(4, 2, low=1, high=2), True, True, 1
@@ -153,7 +151,7 @@ def _(make: Make) -> Iterator[Sample]:
 
 
 @npu_ciou.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     # Numeric derivatives see alpha change, so they agree only where the aspect ratios are equal.
     def squares() -> Tensor:
         return (

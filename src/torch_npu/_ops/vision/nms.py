@@ -1,24 +1,23 @@
 """Non-maximum suppression."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_broadcasts,
     check_choice,
+    check_counts,
     check_float,
     check_rank,
     check_same_dtype,
     check_shape,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
-from torch_npu._ops._lib.checks import check_counts
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.vision._boxes import check_boxes, iou, rotated_from_corners, rotated_iou
 
@@ -222,21 +221,21 @@ def _(self: Tensor, scores: Tensor, max_size_per_class: int, max_total_size: int
 
 
 @npu_nms_v4.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(6, 4), make(6), 5, make.uniform(), make.uniform(high=0.1))
 
 
 @npu_nms_rotated.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make.uniform(6, 5, high=40), make.uniform(6), 0.1)
 
 
 @npu_nms_with_mask.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(6, 5).sort().values, 0.1)
 
 
 @npu_batch_nms.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 6, 1, 4).sort().values, make.uniform(2, 6, 3), 0.3, 0.1, 2, 5)
     yield Sample(make(2, 6, 3, 4).sort().values, make.uniform(2, 6, 3), 2.0, 0.1, 2, 5)

@@ -1,11 +1,12 @@
 """Pooling over regions of interest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     check_choice,
     check_float,
@@ -15,8 +16,6 @@ from torch_npu._ops._core.checks import (
     check_values,
     fail,
 )
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.vision._boxes import check_boxes
 
@@ -195,17 +194,17 @@ def _rois(make: Make) -> Tensor:
 
 
 @npu_roi_align.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 5, 4), _rois(make), 0.5, 2, 3, 2, 1)
     yield Sample(make(2, 3, 5, 4), _rois(make), 1.0, 2, 3, 0, 2)
     yield Sample(make(2, 3, 5, 4), _rois(make)[:0], 1.0, 2, 3, 0, 0)
 
 
 @npu_roi_alignbk.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 2, 3), _rois(make), [2, 3, 5, 4], 3, 2, 0.5, 2)
 
 
 @npu_ps_roi_pooling.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     yield Sample(make(1, 12, 5, 4), _rois(make).T[None], 0.5, 2, 3)

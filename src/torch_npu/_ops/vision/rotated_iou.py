@@ -1,12 +1,9 @@
 """How much rotated boxes overlap."""
 
-from collections.abc import Iterator
-
 from torch import Tensor
 
+from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_float, check_rank, check_shape
-from torch_npu._ops._core.declaration import operator
-from torch_npu._ops._core.samples import Make, Sample
 from torch_npu._ops.vision._boxes import rotated_from_corners, rotated_iou, rotated_shared_area
 
 
@@ -55,6 +52,6 @@ def _(mode: int) -> None:
 
 @npu_rotated_overlaps.samples
 @npu_rotated_iou.samples
-def _(make: Make) -> Iterator[Sample]:
+def _(make: Make) -> Samples:
     for trans in (False, True):
         yield Sample(make.uniform(2, 3, 5, high=40), make.uniform(2, 4, 5, high=40), trans)
