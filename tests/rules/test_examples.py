@@ -3,9 +3,13 @@
 import contextlib
 
 import pytest
+import torch
 
+from tests.support import move
 from torch_npu._chip import CHIPS, verdicts
 from torch_npu._chip.examples import PRELUDE
+from torch_npu._ops import OPERATORS
+from torch_npu._ops._core.samples import Make
 
 RULES = verdicts.all_rules()
 CHIP_OF = {chip.family: chip.name for chip in CHIPS}
@@ -35,3 +39,26 @@ def test_rule(id, configure, findings):
     if others := [family for family in CHIP_OF if family not in rule.chips]:
         configure(TORCH_NPU_SOC=CHIP_OF[usual_family(others)])
         assert id not in [f.rule for f in findings(breach)]
+
+
+@pytest.mark.parametrize("family", ["310P", "910B", "950"])
+def test_no_predicate_stumbles_over_a_valid_call(family, configure, findings, monkeypatch):
+    def judge_samples():
+        for op in OPERATORS.values():
+            for sample in op.sample_source(Make(torch.float16)) if op.sample_source else ():
+                arguments = op.bind(*move((sample.args, sample.kwargs), "npu"))
+                verdicts.judge(f"npu::{op.name}", arguments, computes=True)
+
+    configure(TORCH_NPU_SOC=CHIP_OF[family])
+    monkeypatch.setattr(verdicts, "MALFORMED", ())
+    assert findings(judge_samples)  # many samples are smaller than a chip allows
+
+
+def test_a_new_refusal_raises_only_when_strict(configure):
+    new = [r for r in RULES.values() if r.kind == "refused" and not r.always and "910B" in r.chips]
+    for rule in new[::10]:
+        configure(TORCH_NPU_LIMITS="error")
+        assert not verdicts.holds(rule)
+        configure(TORCH_NPU_LIMITS="strict")
+        with pytest.raises(RuntimeError):
+            program(rule.example.breaks)()

@@ -1,21 +1,30 @@
 """The limits of one operator, or of its versions. Each plain fact is one line, and a rule."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from torch_npu._chip.declaration import Kind, Predicate, Renamed, Rule, When, declare, rule
-from torch_npu._chip.examples import Call
-from torch_npu._chip.profiles import BEFORE_950
+from torch_npu._chip.examples import Call, Example
+from torch_npu._chip.profiles import ALL, BEFORE_950
 from torch_npu._chip.tensors import short, tensors_in
+
+#: Says what is wrong with a value, if anything is.
+Fault = Callable[[Any], object]
+
+_SPARE_DTYPES = ("float32", "float16", "int64", "float64", "int16")
 
 
 class Limits:
     """Makes rules whose ids start with `name`, and whose near miss is `call`.
 
-    The keywords are `rule`'s. Each method takes them too, for a limit that differs.
+    The keywords are `rule`'s. Each method takes them too, for a limit that differs. A fact also
+    takes `id`, for the rest of its id, and derives an `example` unless it is given one. It holds
+    for each of the arguments in `names`, and for each tensor of a list. None always passes.
     """
 
     def __init__(
@@ -29,59 +38,193 @@ class Limits:
         chips: Sequence[str] = BEFORE_950,
     ) -> None:
         self.name, self.call = name, call
-        self.options = {"operators": operators, "source": source, "kind": kind, "chips": chips}
+        self.options: dict[str, Any] = {
+            "operators": operators,
+            "source": source,
+            "kind": kind,
+            "chips": chips,
+        }
 
-    def rule(
-        self, id: str, fix: str, breaks: Mapping[str, object], **options: Any
-    ) -> Callable[[Predicate], Rule]:
-        """`breaks` holds the arguments by which an example that breaks it differs from `call`."""
-        options.setdefault("example", self.call.but(**breaks))
-        return rule(f"{self.name}-{id}", fix=fix, **self.options | options)
-
-    def without_dtypes(self, argument: str, names: str, fix: str, **options: Any) -> Rule:
-        dtypes = [getattr(torch, name) for name in names.split()]
-
-        def describe(tensor: torch.Tensor) -> object:
-            return tensor.dtype in dtypes and short(tensor.dtype)
-
-        what = ", ".join(names.split())
-        value = f"({self.call.arguments.get(argument)}).cpu().to({dtypes[0]}).npu()"
-        options = {"when": When(dtypes), "example": self.call.but(**{argument: value})} | options
-        return self._fact(argument, "dtype", describe, what, fix, options)
-
-    def _fact(
-        self,
-        argument: str,
-        aspect: str,
-        describe: Callable[[torch.Tensor], object],
-        what: str,
-        fix: str,
-        options: dict[str, Any],
-    ) -> Rule:
-        """A rule about each tensor in one argument. `describe` says what is wrong with it."""
-        options = self.options | options
-        id = options.pop("id", f"{argument.lower().replace('_', '-')}-{aspect}")
-        entries = [e if isinstance(e, Renamed) else Renamed(e, {}) for e in options["operators"]]
-        options["operators"] = [
-            Renamed(name, {"value": names.get(argument, argument)}) for name, names in entries
-        ]
-        place = f" for `{argument}` of "
-        return declare(
-            Rule(
-                f"{self.name}-{id}",
-                what=what + place + _bare(entries[0].operator),
-                fix=fix,
-                predicate=functools.partial(_breaks_fact, describe, place),
-                **options,
-            )
+    @classmethod
+    def of(cls, *operators: str | Renamed, call: Call, **options: Any) -> "Limits":
+        """For a fused operator and its versions, by default on the word of its manual."""
+        first = _entries(operators)[0].operator
+        options.setdefault("source", f"the {first} manual")
+        return cls(
+            _slug(first.lstrip("_").removeprefix("npu_")), call, operators=operators, **options
         )
 
+    def rule(
+        self, id: str, fix: str, breaks: Mapping[str, object] | None = None, **options: Any
+    ) -> Callable[[Predicate], Rule]:
+        """`breaks` holds the arguments by which an example that breaks it differs from `call`."""
+        options.setdefault("example", self.call.but(**breaks or {}))
+        return rule(f"{self.name}-{id}", fix=fix, **self.options | options)
 
-def _breaks_fact(
-    describe: Callable[[torch.Tensor], object], place: str, operator: str, value: Any
-) -> object:
-    found = next(filter(None, map(describe, tensors_in([value]))), None)
+    def only_on(self, chips: Collection[str], **options: Any) -> None:
+        """The other chips have no kernel. The near miss is therefore a call of PyTorch's own."""
+        name = _bare(_entries(self.options["operators"])[0].operator)
+        defaults = {
+            "chips": [family for family in ALL if family not in chips],
+            "what": f"{name}, which this chip lacks",
+            "fix": f"Use plain PyTorch. It exists on: {', '.join(chips)}.",
+            "example": Example(str(self.call), "ones(2) + 1"),
+            "predicate": _lacks,
+        }
+        declare(Rule(f"{self.name}-chip", **self.options | defaults | options))
+
+    def dtypes(self, names: str, allowed: str, **options: Any) -> None:
+        """Dtypes that torch lacks travel in others, which `allowed` must name too."""
+        dtypes = _dtypes(allowed)
+        spare = next(dtype for dtype in _dtypes(" ".join(_SPARE_DTYPES)) if dtype not in dtypes)
+        listed = ", ".join(allowed.split())
+        options.setdefault("fix", f"Use one of {listed}.")
+        fault = _in_tensors(lambda x: x.dtype not in dtypes and short(x.dtype))
+        self._facts(names, "dtype", f"a dtype other than {listed}", fault, _cast(spare), options)
+
+    def without_dtypes(self, names: str, lacking: str, fix: str, **options: Any) -> None:
+        dtypes = _dtypes(lacking)
+        options |= {"fix": fix, "when": When(dtypes)}
+        fault = _in_tensors(lambda x: x.dtype in dtypes and short(x.dtype))
+        self._facts(names, "dtype", ", ".join(lacking.split()), fault, _cast(dtypes[0]), options)
+
+    def ranks(self, names: str, least: int, most: int | None = None, **options: Any) -> None:
+        highest = least if most is None else most
+        wanted = f"{_span(least, highest)} dimensions"
+        options.setdefault("fix", f"Reshape it to {wanted}.")
+        fault = _in_tensors(lambda x: not least <= x.dim() <= highest and f"shape {[*x.shape]}")
+        change = f"x[(None,) * ({highest + 1} - x.dim())]"
+        self._facts(names, "rank", f"other than {wanted}", fault, change, options)
+
+    def contiguous(self, names: str, **options: Any) -> None:
+        options.setdefault("fix", "Call .contiguous() first.")
+        what, change = "a tensor that is not contiguous", "torch.stack([x, x], -1)[..., 0]"
+        fault = _in_tensors(lambda x: not x.is_contiguous() and what)
+        self._facts(names, "strided", what, fault, change, options)
+
+    def size(
+        self,
+        names: str,
+        dim: int,
+        least: int = 0,
+        most: float = math.inf,
+        step: int = 1,
+        **options: Any,
+    ) -> None:
+        """The size along `dim` is a multiple of `step`, from `least` to `most`."""
+        wanted = _range(least, most, step)
+        options.setdefault("fix", f"Make it {wanted}.")
+
+        def fault(x: Tensor) -> object:
+            size = x.shape[dim]
+            return (not least <= size <= most or size % step) and f"{size} in dimension {dim}"
+
+        wrong = _outside(least, most, step)
+        change = f"x.new_zeros(*x.shape[:{dim}], {wrong}, *x.shape[{dim}:][1:])"
+        what = f"a dimension {dim} that is not {wanted}"
+        aspect = "width" if dim == -1 else f"size{dim}".replace("-", "-back")
+        self._facts(names, aspect, what, _in_tensors(fault), change, options)
+
+    def number(
+        self, names: str, least: int = 0, most: float = math.inf, step: int = 1, **options: Any
+    ) -> None:
+        """An integer argument is a multiple of `step`, from `least` to `most`."""
+        wanted = _range(least, most, step)
+        options.setdefault("fix", f"Make it {wanted}.")
+
+        def fault(n: int) -> object:
+            return (not least <= n <= most or n % step) and str(n)
+
+        wrong = _Literal(_outside(least, most, step))
+        self._facts(names, "range", f"a number that is not {wanted}", fault, wrong, options)
+
+    def choices(self, names: str, allowed: Sequence[object], wrong: object, **options: Any) -> None:
+        """`wrong` is a value for the example."""
+        listed = ", ".join(map(repr, allowed))
+        options.setdefault(
+            "fix", f"Use {listed}." if len(allowed) == 1 else f"Use one of {listed}."
+        )
+
+        def fault(value: object) -> object:
+            return value not in allowed and repr(value)
+
+        self._facts(names, "value", f"other than {listed}", fault, _Literal(repr(wrong)), options)
+
+    def _facts(
+        self, names: str, aspect: str, what: str, fault: Fault, change: str, options: dict[str, Any]
+    ) -> None:
+        """`change` makes the example: it is a value, or an expression of a valid tensor `x`."""
+        for argument in names.split():
+            fields = self.options | options
+            id = fields.pop("id", f"{_slug(argument)}-{aspect}")
+            entries = _entries(fields["operators"])
+            fields["operators"] = [
+                Renamed(name, {"value": renames.get(argument, argument)})
+                for name, renames in entries
+            ]
+            if "example" not in fields:
+                wrong = change if isinstance(change, _Literal) else self._changed(argument, change)
+                fields["example"] = self.call.but(**{argument: wrong})
+            place = f" for `{argument}` of "
+            fields["what"] = what + place + _bare(entries[0].operator)
+            predicate = functools.partial(_breaks_fact, fault, place)
+            declare(Rule(f"{self.name}-{id}", predicate=predicate, **fields))
+
+    def _changed(self, argument: str, change: str) -> str:
+        valid = str(self.call.arguments[argument])
+        if valid.startswith("["):
+            return f"[{change} for x in {valid}]"
+        return valid + change[1:] if change.count("x") == 1 else f"(lambda x: {change})({valid})"
+
+
+class _Literal(str):
+    pass
+
+
+def _lacks(operator: str) -> str:
+    return f"{_bare(operator)}, which this chip lacks"
+
+
+def _breaks_fact(fault: Fault, place: str, operator: str, value: Any) -> object:
+    found = value is not None and fault(value)
     return found and f"{found}{place}{_bare(operator)}"
+
+
+def _in_tensors(fault: Fault) -> Fault:
+    return lambda value: next(filter(None, map(fault, tensors_in([value]))), None)
+
+
+def _entries(operators: Sequence[str | Renamed]) -> list[Renamed]:
+    return [entry if isinstance(entry, Renamed) else Renamed(entry, {}) for entry in operators]
+
+
+def _dtypes(names: str) -> list[torch.dtype]:
+    return [getattr(torch, name) for name in names.split()]
+
+
+def _cast(dtype: torch.dtype) -> str:
+    return f"x.cpu().to({dtype}).npu()"
+
+
+def _span(least: int, most: float) -> str:
+    if most == math.inf:
+        return f"at least {least}"
+    return str(least) if least == most else f"{least} to {most}" if least else f"at most {most}"
+
+
+def _range(least: int, most: float, step: int) -> str:
+    parts = [f"a multiple of {step}"] * (step > 1)
+    return ", ".join(parts + [_span(least, most)] * (least > 0 or most < math.inf or not parts))
+
+
+def _outside(least: int, most: float, step: int) -> int:
+    if step > 1:
+        return max(least, step) + 1
+    return int(most) + 1 if least <= 1 and most < math.inf else least - 1
+
+
+def _slug(name: str) -> str:
+    return name.strip("_").lower().replace("_", "-")
 
 
 def _bare(operator: str) -> str:

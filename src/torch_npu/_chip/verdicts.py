@@ -49,7 +49,9 @@ def holds(rule: Rule) -> bool:
     """Whether this run looks for breaches of the rule."""
     if chosen_chip().family not in rule.chips:
         return False
-    return recorder is not None or (rule.always and settings().limits != "off")
+    if recorder is not None or (rule.kind == "refused" and settings().limits == "strict"):
+        return True
+    return rule.always and settings().limits != "off"
 
 
 def arm(new_recorder: Callable[[Breach], None] | None = None) -> None:
@@ -94,6 +96,8 @@ def judge(operator: str, arguments: Mapping[str, Any], computes: bool = False) -
                 what = found if isinstance(found, str) else binding.rule.what
                 inputs = [value for name, value in arguments.items() if name != "result"]
                 breaches.append(Breach(binding.rule, what, inputs, operator))
+    if any(breach.rule.kind == "refused" for breach in breaches):
+        breaches = [breach for breach in breaches if breach.rule.kind != "unverified"]
     for breach in breaches:
         _act_on(breach)
     return [breach.rule for breach in breaches]
@@ -119,7 +123,8 @@ def _act_on(breach: Breach) -> None:
     elif rule.kind == "refused":
         message = f"{chip} refuses {breach.what} ({rule.id}; {rule.source}). {rule.fix}"
         if settings().limits != "warn":
-            raise ChipLimitError(f"{message} To run it anyway, set TORCH_NPU_LIMITS=warn or off.")
+            lenient = "warn or off" if rule.always else "error"
+            raise ChipLimitError(f"{message} To run it anyway, set TORCH_NPU_LIMITS={lenient}.")
         warnings.warn(message, stacklevel=4)
     elif rule not in _warned:
         _warned.add(rule)

@@ -27,7 +27,8 @@ class Settings(NamedTuple):
             backing=choice(environ, "TORCH_NPU_BACKING", ("cpu", "cuda", "off")),
             visible_devices=_visible_devices(environ),
             local_ranks=_local_ranks(environ),
-            limits=choice(environ, "TORCH_NPU_LIMITS", ("error", "warn", "off")) or "error",
+            limits=choice(environ, "TORCH_NPU_LIMITS", ("error", "strict", "warn", "off"))
+            or "error",
             tune_bank=Path(bank).expanduser() if bank else cache_folder() / "bank",
             check_folder=Path(findings) if (findings := environ.get("TORCH_NPU_CHECK")) else None,
         )
