@@ -1,13 +1,14 @@
 """Collects one process's findings in a file, which is never far behind if the process dies."""
 
 import atexit
+import contextlib
 import json
 import multiprocessing.util
 import os
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,8 @@ from torch.utils._pytree import tree_leaves
 
 from torch_npu._backing import backing
 from torch_npu._check.locations import ForwardLines, Location, current_location
+from torch_npu._check.memory import CapacityWatcher, MemoryProfile
 from torch_npu._check.report import EXAMPLES_KEPT
-from torch_npu._check.watcher import Watcher
 from torch_npu._chip import verdicts
 from torch_npu._chip.declaration import Rule
 
@@ -30,17 +31,24 @@ class Recorder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.forward_lines = ForwardLines()
-        self.watcher = Watcher(self.forward_lines, self.save_if_due)
+        #: Entered in this order once the rules are armed, and left in reverse.
+        self.watchers: list[contextlib.AbstractContextManager[Any]] = [
+            CapacityWatcher(self.forward_lines, self.save_if_due, self.record),
+        ]
+        #: Asked at each save. A watcher that follows allocations sets it.
+        self.memory_profile: Callable[[], MemoryProfile | None] = lambda: None
+        self._entered = contextlib.ExitStack()
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
     def __enter__(self) -> "Recorder":
         verdicts.arm(self.record)
-        self.watcher.__enter__()
+        for watcher in self.watchers:
+            self._entered.enter_context(watcher)
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        self.watcher.__exit__(*exception)
+        self._entered.close()
         verdicts.arm()
         self.save()
 
@@ -88,7 +96,8 @@ class Recorder:
             ]
             if self.folder.is_dir():  # a daemon process can outlive the check
                 partial = self._file.with_suffix(".partial")
-                partial.write_text(json.dumps({"peak": self._peak_memory, "findings": findings}))
+                memory = {"peak": self._peak_memory, "memory": self.memory_profile()}
+                partial.write_text(json.dumps({**memory, "findings": findings}))
                 partial.replace(self._file)
 
     def _reset(self) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from torch_npu._check.memory import MemoryProfile
 from torch_npu._chip import Chip
 
 FORMAT_VERSION = 1
@@ -60,6 +61,8 @@ class Report:
     findings: list[Finding]
     peak_memory: int
     program_status: int = 0
+    #: Of the process with the highest peak, if it kept one.
+    memory: MemoryProfile | None = None
 
     @classmethod
     def read(cls, folder: Path, chip: Chip, program_status: int = 0) -> "Report":
@@ -79,8 +82,9 @@ class Report:
                 known.examples = list(dict.fromkeys(known.examples + found.examples))[
                     :EXAMPLES_KEPT
                 ]
-        peak = max((record["peak"] for record in records), default=0)
-        return cls(chip, [merged[key] for key in sorted(merged)], peak, program_status)
+        fullest = max(records, key=lambda r: r["peak"], default={"peak": 0, "memory": None})
+        findings = [merged[key] for key in sorted(merged)]
+        return cls(chip, findings, fullest["peak"], program_status, fullest["memory"])
 
     def exit_status(self, strict: bool = False) -> int:
         if self.program_status:
@@ -97,6 +101,8 @@ class Report:
             f"{self.chip.name}: {', '.join(counts)}",
             f"Peak device memory: {peak:,.1f} MiB of {capacity:,.0f} MiB",
         ]
+        if self.memory:
+            lines += [f"  {part}: {n / 2**20:,.1f} MiB" for part, n in self.memory["parts"].items()]
         if not self.peak_memory:
             lines.append("The program put no tensor on an npu, so there was nothing to check.")
         if self.program_status:
@@ -121,6 +127,7 @@ class Report:
             "chip": self.chip.name,
             "capacity_bytes": self.chip.memory,
             "peak_bytes": self.peak_memory,
+            "memory": self.memory,
             "program_status": self.program_status,
             "findings": [dataclasses.asdict(finding) for finding in self.findings],
             "note": CAVEAT,
