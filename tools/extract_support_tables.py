@@ -12,11 +12,23 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import click
+import yaml
 
+from torch_npu._chip.tables import base_name
 from torch_npu._ops import OPERATORS
 
 TABLES = Path(__file__).parent.parent / "src/torch_npu/_chip"
 FUNCTION_PAGES = ("", "-Tensor", "-nn-functional", "-linalg", "-fft", "-special")
+RARE_DTYPES = ("float64", "complex64", "complex128")
+#: The manuals give one kernel several lists, under names that run it or that need it.
+SIBLINGS = (
+    "cat concat concatenate hstack vstack stack",
+    "add sub subtract",
+    "mul multiply square",
+    "div divide true_divide",
+    "fill full full_like ones_like zero zeros zeros_like ones",
+    "copy clone",
+)
 FAMILIES = {
     "910A": r"Atlas ?训练系列",
     "310P": r"Atlas ?推理系列",
@@ -37,30 +49,23 @@ def dtypes_in(text: str) -> str:
     return " ".join(sorted({DTYPES.get(name, name) for name in DTYPE.findall(text.lower())}))
 
 
-def families_in(page: str, tick: str) -> str:
-    rows = [line for line in page.splitlines() if line.lstrip().startswith("|") and tick in line]
+def families_in(page: str) -> str:
+    rows = [line for line in page.splitlines() if line.lstrip().startswith("|") and "√" in line]
     return " ".join(name for name, mark in FAMILIES.items() if re.search(mark, "\n".join(rows)))
 
 
-def functions(pytorch: Path) -> Iterator[tuple[str, ...]]:
-    """A function and the method of the same name run one kernel, so each gets both lists."""
-    rows = list(function_entries(pytorch))
+def listed_dtypes(pytorch: Path) -> dict[str, set[str]]:
+    """By kernel. A function, a method and their in-place twins run the same one."""
     listed = collections.defaultdict(set)
-    for name, _, dtypes in rows:
-        listed[name.rpartition(".")[2].removesuffix("_")].update(dtypes.split())
-    for name, chips, dtypes in rows:
-        shared = listed[name.rpartition(".")[2].removesuffix("_")]
-        yield name, chips, dtypes and " ".join(sorted(shared))
-
-
-def function_entries(pytorch: Path) -> Iterator[tuple[str, ...]]:
     for suffix in FUNCTION_PAGES:
         page = pytorch / f"docs/zh/api/native_api/pytorch_2-13-0/torch{suffix}.md"
         for entry in page.read_text(encoding="utf-8").split("**原生文档**：[")[1:]:
-            name = entry.partition("]")[0].replace("\\", "").removeprefix("torch.")
-            lists = re.findall(r"`(?:input|self)`仅支持(.*)", entry)
-            chips = families_in(entry.replace("&#10004;", "✔"), "✔")
-            yield f"torch.{name}", chips, dtypes_in(" ".join(lists))
+            name = entry.partition("]")[0].replace("\\", "").rpartition(".")[2]
+            lists = re.findall(r"`(?:input|self|tensors)`仅支持(.*)", entry)
+            listed[base_name(name)].update(dtypes_in(" ".join(lists)).split())
+    for names in map(str.split, SIBLINGS):
+        listed.update(dict.fromkeys(names, set().union(*(listed[name] for name in names))))
+    return listed
 
 
 def operators(op_plugin: Path) -> Iterator[tuple[str, ...]]:
@@ -68,7 +73,7 @@ def operators(op_plugin: Path) -> Iterator[tuple[str, ...]]:
     for path in sorted((op_plugin / "docs/zh/custom_APIs/torch_npu").glob("*torch_npu-*.md")):
         name = path.stem.partition("torch_npu-")[2]
         page = path.read_text(encoding="utf-8").replace("\\_", "_")
-        if chips := families_in(page, "√"):
+        if chips := families_in(page):
             yield name, "", chips, "", ""
         section = re.search(r"^## 参数说明(.*?)(?=^## )", page, re.S | re.M)
         for item in re.split(r"^- +", section[1] if section else "", flags=re.M):
@@ -108,7 +113,22 @@ def aten_kernels(pytorch: Path, op_plugin: Path) -> Iterator[tuple[str, ...]]:
             text = source.read_text(encoding="utf-8", errors="replace")
             if "TORCH_LIBRARY_IMPL(aten, PrivateUse1" in text:
                 names |= set(re.findall(r'm\.impl\(\s*"(?:aten::)?(\w+)', text))
-    return ((name,) for name in sorted({re.sub(r"(?<!_)_$", "", name) for name in names}))
+    listed = listed_dtypes(pytorch)
+    for name in sorted(set(map(base_name, names))):
+        yield name, " ".join(d for d in RARE_DTYPES if listed[name] and d not in listed[name])
+
+
+def base_formats_only(op_plugin: Path) -> Iterator[tuple[str, ...]]:
+    """An internal format goes to an operator's aclop kernel, or to an aclnn one that allows it."""
+    text = (op_plugin / "op_plugin/config/op_plugin_functions.yaml").read_text(encoding="utf-8")
+    sections = yaml.safe_load(text)
+    refuses: dict[str, bool] = {}
+    for section, namespace in (("official", "aten"), ("custom", "npu")):
+        for entry in sections[section]:
+            name = f"{namespace}::{base_name(re.split(r'[.(]', entry['func'])[0])}"
+            takes = "acl_op" in entry or "internal_format_opapi" in entry or "op_api" not in entry
+            refuses[name] = refuses.get(name, True) and not takes
+    return ((name,) for name in sorted(refuses) if refuses[name])
 
 
 def write(name: str, header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> None:
@@ -120,13 +140,13 @@ def write(name: str, header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -
 @click.argument("pytorch", type=click.Path(exists=True, path_type=Path))
 @click.argument("op_plugin", type=click.Path(exists=True, path_type=Path))
 def main(pytorch: Path, op_plugin: Path) -> None:
-    write("functions", ("function", "chips", "dtypes"), functions(pytorch))
     write(
         "operators",
         ("operator", "argument", "chips", "dtypes", "ranks"),
         as_declared(operators(op_plugin)),
     )
-    write("aten_kernels", ("operator",), aten_kernels(pytorch, op_plugin))
+    write("aten_kernels", ("operator", "unlisted"), aten_kernels(pytorch, op_plugin))
+    write("base_formats_only", ("operator",), base_formats_only(op_plugin))
 
 
 if __name__ == "__main__":

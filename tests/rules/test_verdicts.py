@@ -47,6 +47,7 @@ def test_what_a_chip_accepts_is_not_refused(configure):
         warnings.simplefilter("error")
         assert "bfloat16" in repr(torch.ones(2).bfloat16().npu())
         assert torch.ones([2] * 9).npu().clone().view(-1).sum().item() == 512
+        assert torch.ones([2] * 5).npu().repeat(1, 1, 3, 1, 1).sum().item() == 96
         image = torch.randn(2, 5, 5, 4, device="npu", requires_grad=True)
         F.group_norm(image.permute(0, 3, 1, 2)[:, :, 1:], 2).sum().backward()
 
@@ -79,15 +80,49 @@ def test_backward_findings_point_at_the_forward_line(findings):
 def test_manuals_give_unverified_findings_with_counts_and_inputs(findings):
     def program():
         for size in range(1, 10):
-            torch.ones(size, 2, dtype=torch.int64).npu().matmul(torch.ones(2).long().npu())
-        torch_npu.npu_swiglu(torch.ones(2, dtype=torch.float64).npu())
-        assert torch.ones(1).long().npu().view(1).item() == torch.ones(1).long().npu().numel()
+            torch.zeros(size, 2, dtype=torch.float64).npu().erfinv()
+        assert torch.ones(1).double().npu().view(1).tolist() == [1]
 
-    matmul, swiglu = findings(program)
-    assert (matmul.kind, matmul.count) == ("unverified", 9)
-    assert matmul.what == "torch.Tensor.matmul is not listed for int64"
-    assert matmul.examples == [f"int64[{size}, 2], int64[2]" for size in (1, 2, 3)]
-    assert swiglu.what == "npu_swiglu is not listed for a float64 `self`"
+    (found,) = findings(program)
+    assert (found.kind, found.count) == ("unverified", 9)
+    assert found.what == "aten::erfinv is not listed for float64"
+    assert [example.partition("]")[0] for example in found.examples] == [
+        f"float64[{size}, 2" for size in (1, 2, 3)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("id", "call"),
+    [
+        ("mixed-devices", lambda x: x + x.cpu()),
+        ("mixed-devices", lambda x: x @ x.to("npu:1")),
+        ("mixed-devices", lambda x: torch.cat([x, x.cpu()])),
+        ("mixed-devices", lambda x: F.embedding(x.long().cpu(), x)),
+        ("mixed-devices", lambda x: F.conv1d(x[None].cpu(), x[..., None])),
+        ("mixed-devices", lambda x: x.cpu()[x.long()]),
+        ("mixed-devices", lambda x: torch_npu.npu_rms_norm(x, x[0].cpu())),
+        ("device-index", lambda x: torch.zeros(1, device="npu:7")),
+        ("no-kernel", lambda x: x.long().softmax(0)),
+    ],
+)
+def test_an_error_that_a_chip_raises_too_is_a_finding(id, call, findings):
+    def program():
+        with pytest.raises(RuntimeError):
+            call(torch.ones(2, 2).npu())
+
+    (found,) = findings(program)
+    assert (found.rule, found.kind, found.count) == (id, "refused", 1)
+    assert "lambda x" in found.code
+
+
+def test_errors_on_the_cpu_are_not_findings(findings):
+    def program():
+        with pytest.raises(IndexError):
+            torch.ones(2)[torch.tensor([2])]
+        with pytest.raises(RuntimeError):
+            torch.ones(2).long().softmax(0)
+
+    assert findings(program) == []
 
 
 _library = torch.library.Library("cases", "DEF")

@@ -1,15 +1,17 @@
 """Sees each call that the program makes, for the rules that would slow an ordinary run."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
+from torch_npu._check.format_flow import FOLLOWERS
 from torch_npu._check.locations import ForwardLines
+from torch_npu._chip.rules.errors import rule_for
+from torch_npu._chip.rules.fallbacks import falls_back
 from torch_npu._chip.scope import is_judged
-from torch_npu._chip.tables import table
+from torch_npu._chip.tables import aten_kernels, base_name
 from torch_npu._chip.verdicts import judge, report
 from torch_npu._runtime.observers import set_observer
 
@@ -22,7 +24,7 @@ class Watcher(TorchFunctionMode):
     def __init__(self, forward_lines: ForwardLines, on_call: Callable[[], None]) -> None:
         super().__init__()
         self.forward_lines, self.on_call = forward_lines, on_call
-        self.function: Any = None
+        self.name = ""
         self.computed = False
 
     def __enter__(self) -> "Watcher":
@@ -41,43 +43,35 @@ class Watcher(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        self.function, self.computed = func, False
+        name = getattr(func, "__name__", "")
+        self.name, self.computed = name, False
         first_node = _next_node()
-        result = func(*args, **kwargs)
+        try:
+            result = func(*args, **kwargs)
+        except (RuntimeError, IndexError) as error:
+            self._judge_error(error, [*args, *kwargs.values()])
+            raise
         if _next_node() != first_node:
             self.forward_lines.note(first_node, _next_node())
+        if self.computed and name in FOLLOWERS:
+            FOLLOWERS[name](result, *args, **kwargs)
         call = {"function": func, "args": [*args, *kwargs.values()], "result": result}
         judge("python::call", call | {"computed": self.computed})
         self.on_call()
         return result
 
+    def _judge_error(self, error: Exception, arguments: list[Any]) -> None:
+        id = rule_for(error)
+        # The words for a bad index name no device, and the CPU's kernels use them too.
+        if id and is_judged() and (self.computed or id != "index-range"):
+            report(id, arguments=arguments)
+
     def _judge_kernel(self, schema: torch.FunctionSchema, arguments: list[Any]) -> None:
-        self.computed |= schema.name != "aten::_local_scalar_dense"
-        if not _falls_back(schema.name, schema.overload_name):
+        name = schema.name
+        self.computed |= name != "aten::_local_scalar_dense"
+        if not falls_back(name, schema.overload_name):
             return
         # With a kernel for the whole function, the chip never runs the parts that we do.
-        has_own_kernel = _base_name(getattr(self.function, "__name__", "")) in _aten_kernels()
-        if not has_own_kernel and is_judged():
-            what = f"{schema.name} has no NPU kernel, so it runs on the CPU after a copy"
+        if base_name(self.name) not in aten_kernels() and is_judged():
+            what = f"{name} has no NPU kernel, so it runs on the CPU after a copy"
             report("cpu-fallback", what, arguments)
-
-
-def _base_name(name: str) -> str:
-    return name if name.endswith("__") else name.removesuffix("_")
-
-
-@functools.cache
-def _aten_kernels() -> set[str]:
-    return {row["operator"] for row in table("aten_kernels")}
-
-
-@functools.cache
-def _falls_back(operator: str, overload: str) -> bool:
-    namespace, _, name = operator.partition("::")
-    full_name = f"{operator}.{overload}".removesuffix(".")
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, full_name)
-    if namespace != "aten":
-        return namespace not in ("npu", "atb", "c10d") and not has_kernel("PrivateUse1")
-    backing_only = any(word in name for word in ("cpu", "mkldnn", "cudnn", "_attention", "_sdp_"))
-    composite = has_kernel("CompositeExplicitAutograd") or has_kernel("CompositeImplicitAutograd")
-    return not (backing_only or composite or _base_name(name) in _aten_kernels())

@@ -49,7 +49,15 @@ def _(self: Tensor, memory_format: torch.memory_format | None) -> bool:
 def _(self: Tensor, src: Tensor) -> bool:
     """rearranging a tensor of more than 8 dimensions"""
     # For a transfer it is the host that rearranges.
-    return self.dim() > MAX_RANK and self.device == src.device and self.stride() != src.stride()
+    moves = self.dim() > MAX_RANK and self.device == src.device and self.stride() != src.stride()
+    return moves and not _is_step_of_repeat(src)
+
+
+def _is_step_of_repeat(src: Tensor) -> bool:
+    """A chip runs `repeat` whole. PyTorch doubles the rank, and broadcasts over the first half."""
+    half, odd = divmod(src.dim(), 2)
+    leading = all(src.shape[dim] == 1 or src.stride(dim) == 0 for dim in range(half))
+    return leading and not odd and half <= MAX_RANK
 
 
 @rule(

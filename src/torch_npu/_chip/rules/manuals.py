@@ -2,18 +2,16 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from operator import attrgetter
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from torch_npu._chip import chosen_chip
 from torch_npu._chip.binding import overloads_of
-from torch_npu._chip.declaration import Predicate, Renamed, Rule, rule
+from torch_npu._chip.declaration import ANY, Predicate, Renamed, Rule, When, rule
 from torch_npu._chip.examples import Call, Example
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.tables import table
+from torch_npu._chip.rules.aten import MANUAL
+from torch_npu._chip.tables import aten_kernels, base_name, table
 from torch_npu._chip.tensors import short, tensors_in
 
 
@@ -97,37 +95,20 @@ def _(operator: str, arguments: Mapping[str, Any]) -> object:
     return False
 
 
-@functools.cache
-def _functions() -> dict[Any, dict[str, str]]:
-    found = {}
-    for row in table("functions"):
-        try:
-            function = attrgetter(row["function"].removeprefix("torch."))(torch)
-        except AttributeError:  # the table is for one version of torch
-            continue
-        if callable(function):
-            found[function] = row
-    return found
-
-
 @rule(
     "unlisted-function",
-    operators=["python::call"],
-    chips=ALL,
+    operators=[ANY],
     kind="unverified",
-    source="Ascend/pytorch, docs/zh/api/native_api/pytorch_2-13-0",
+    source=MANUAL,
     fix="Try it on the chip.",
-    example=Call("x.matmul(x)", x="ones(2, 2)").but(x="ones(2, 2, dtype='int64')"),
+    example=Call("ones(2, dtype=dtype).erfinv()", dtype="'float32'").but(dtype="'float64'"),
+    # The lists lag behind for the dtypes that models run in: `mm` has no bfloat16 there.
+    when=When([torch.float64, torch.complex64, torch.complex128]),
 )
-def _(function: Any, args: list[Any], computed: bool) -> object:
-    """a PyTorch function that is not listed for this dtype or this chip"""
-    # The manuals list dtypes even for `dim()` and `view()`, which ask nothing of a chip.
-    row = _functions().get(function) if computed else None
-    first: Tensor | None = next(iter(tensors_in(args[:1])), None)
-    if row is None or first is None or first.device.type != "npu":
-        return False
-    if row["dtypes"] and short(first.dtype) not in row["dtypes"].split():
-        return f"{row['function']} is not listed for {short(first.dtype)}"
-    chip = chosen_chip()
-    is_listed = chip.family in row["chips"].split() or chip.is_first_generation  # tables omit those
-    return not is_listed and f"{row['function']} is not listed for this chip"
+def _(operator: str, arguments: Mapping[str, Any]) -> object:
+    """a PyTorch operator that is not listed for float64 or for complex numbers"""
+    unlisted = aten_kernels().get(base_name(operator.removeprefix("aten::")), ())
+    for tensor in tensors_in(arguments.values())[:1]:
+        if short(tensor.dtype) in unlisted and tensor.device.type == "npu":
+            return f"{operator} is not listed for {short(tensor.dtype)}"
+    return False
