@@ -29,7 +29,6 @@ def check_variables(folder: str) -> dict[str, str]:
     return {
         "TORCH_NPU_CHECK": folder,
         "TORCH_NPU_BACKING": "cuda" if on_gpu else "cpu",
-        "TORCH_NPU_LIMITS": "error",
         # The rules see eager calls only, and compiled code does the same mathematics.
         "TORCH_COMPILE_DISABLE": "1",
     }

@@ -31,7 +31,8 @@ class Breach(NamedTuple):
 
 
 #: Takes every breach in place of raising or warning, while `torch-npu check` runs the program.
-recorder: Callable[[Breach], None] | None = None
+#: It returns True if the user ignores that one.
+recorder: Callable[[Breach], bool | None] | None = None
 
 #: What a predicate raises for arguments that make no sense, which the operator reports better.
 MALFORMED: tuple[type[Exception], ...] = (ArithmeticError, AttributeError, LookupError, ValueError)
@@ -49,12 +50,16 @@ def holds(rule: Rule) -> bool:
     """Whether this run looks for breaches of the rule."""
     if chosen_chip().family not in rule.chips:
         return False
-    if recorder is not None or (rule.kind == "refused" and settings().limits == "strict"):
+    return recorder is not None or _holds_unchecked(rule)
+
+
+def _holds_unchecked(rule: Rule) -> bool:
+    if rule.kind == "refused" and settings().limits == "strict":
         return True
     return rule.always and settings().limits != "off"
 
 
-def arm(new_recorder: Callable[[Breach], None] | None = None) -> None:
+def arm(new_recorder: Callable[[Breach], bool | None] | None = None) -> None:
     """Put the rules that hold in front of their operators."""
     global recorder, _bindings
     recorder, bindings = new_recorder, collections.defaultdict(list)
@@ -119,8 +124,11 @@ def report(id: str, what: str = "", arguments: Sequence[Any] = ()) -> None:
 def _act_on(breach: Breach) -> None:
     rule, chip = breach.rule, chosen_chip().name
     if recorder:
-        recorder(breach)
-    elif rule.kind == "refused":
+        # An ignored refusal does what it would without the check, so that a fallback is taken.
+        is_ignored = recorder(breach)
+        if not (is_ignored and rule.kind == "refused" and _holds_unchecked(rule)):
+            return
+    if rule.kind == "refused":
         message = f"{chip} refuses {breach.what} ({rule.id}; {rule.source}). {rule.fix}"
         if settings().limits != "warn":
             lenient = "warn or off" if rule.always else "error"

@@ -1,0 +1,1 @@
+"""One file for each form that the outcome of a check is written in."""
