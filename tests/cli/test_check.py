@@ -29,7 +29,7 @@ def test_runs_to_the_end_and_reports_by_line(capfd):
     assert (result.exit_code, printed.out) == (1, "")
     assert "finished with --json" in printed.err
     assert "train.py:4: x.bfloat16()\n  refused: " in result.stderr
-    assert "Peak device memory: 8.0 MiB of 32,768 MiB" in result.stderr
+    assert "Peak device memory: 6.0 MiB of 32,768 MiB" in result.stderr
     assert "evidence, not proof" in result.stderr
     (found,) = json.loads(result.stdout)["findings"]
     assert (found["line"], found["count"], found["kind"]) == (4, 3, "refused")

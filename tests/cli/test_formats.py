@@ -15,7 +15,9 @@ from tests.cli.support import (
     script,
     write,
 )
+from torch_npu._check.advice import advice_for
 from torch_npu._check.recorder import Recorder
+from torch_npu._check.report import Finding
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
@@ -60,6 +62,20 @@ def test_a_finding_inside_torch_or_a_library_names_the_place():
     assert "via:    torch/nn/init.py:" in text
     assert "inside shelf: apply the fix" in text
     assert "# torch-npu: ignore[float64-cast]" in text
+
+
+@pytest.mark.parametrize(
+    ("file", "via", "rule", "operator", "advice"),
+    [
+        ("a.py", "torch/optim/adam.py", "any", "aten::_foreach_add_.List", "foreach=False"),
+        ("a.py", "torch/optim/adam.py", "any", "aten::add_.Tensor", "inside torch"),
+        ("a.py", "transformers/masks.py", "bfloat16", "aten::mm", "in torch.float16"),
+        ("/site-packages/server/main.py", "", "any", "aten::mm", "the settings of server"),
+    ],
+)
+def test_advice_is_something_to_do_from_outside(file, via, rule, operator, advice):
+    via = via and f"/site-packages/{via}:1"
+    assert advice in advice_for(Finding(file, 1, via, "", "", "", "", False, 1, [], rule, operator))
 
 
 def test_a_memory_profile_reaches_each_format(monkeypatch):
