@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
-from torch_npu._chip.verdicts import judge
+from torch_npu._chip.verdicts import judge, report
 from torch_npu.distributed._reduction import Reduction
 
 
@@ -16,12 +16,12 @@ def check_tensors(call: str, tensors: Sequence[Tensor], any_order: Sequence[Tens
     everything = [*tensors, *any_order]
     for tensor in everything:
         if tensor.device.type != "npu" or tensor.layout != torch.strided:
-            raise RuntimeError(
+            raise _refusal(
                 f"{call}: hccl takes dense npu tensors, "
                 f"but got a {tensor.layout} one on {tensor.device}"
             )
         if (tensor.device, tensor.dtype) != (everything[0].device, everything[0].dtype):
-            raise RuntimeError(
+            raise _refusal(
                 f"{call}: the tensors must have one device and dtype, but got "
                 f"{everything[0].dtype} on {everything[0].device} "
                 f"and {tensor.dtype} on {tensor.device}"
@@ -45,13 +45,13 @@ def check_rank(call: str, rank: int, size: int) -> int:
 
 def sizes_of_list(call: str, tensors: Sequence[Tensor], ranks: int) -> list[int]:
     if len(tensors) != ranks:
-        raise RuntimeError(f"{call}: a list needs {ranks} tensors, but got {len(tensors)}")
+        raise _refusal(f"{call}: a list needs {ranks} tensors, but got {len(tensors)}")
     return [tensor.numel() for tensor in tensors]
 
 
 def sizes_of_parts(call: str, whole: Tensor, part: Tensor, ranks: int) -> list[int]:
     if whole.numel() != part.numel() * ranks:
-        raise RuntimeError(
+        raise _refusal(
             f"{call}: the whole must be {ranks} times a rank's part of {part.numel()} elements, "
             f"but has {whole.numel()}"
         )
@@ -61,16 +61,22 @@ def sizes_of_parts(call: str, whole: Tensor, part: Tensor, ranks: int) -> list[i
 def sizes_of_rows(call: str, tensor: Tensor, rows: Sequence[int], ranks: int) -> list[int]:
     """The elements for each rank, given its number of `rows`. No list means equal shares."""
     if tensor.dim() == 0:
-        raise RuntimeError(f"{call}: a tensor of no dimensions cannot be split")
+        raise _refusal(f"{call}: a tensor of no dimensions cannot be split")
     if not rows:
         if len(tensor) % ranks:
-            raise RuntimeError(f"{call}: {len(tensor)} rows do not divide among {ranks} ranks")
+            raise _refusal(f"{call}: {len(tensor)} rows do not divide among {ranks} ranks")
         rows = [len(tensor) // ranks] * ranks
     if len(rows) != ranks or min(rows) < 0:
-        raise RuntimeError(f"{call}: expected {ranks} split sizes of 0 or more, but got {rows}")
+        raise _refusal(f"{call}: expected {ranks} split sizes of 0 or more, but got {rows}")
     if sum(rows) != len(tensor):
         # The first words are upstream's, which callers match on.
-        raise RuntimeError(
+        raise _refusal(
             f"Split sizes doesn't match total dim 0 size: {call} got {rows} for {len(tensor)} rows"
         )
     return [count * tensor.shape[1:].numel() for count in rows]
+
+
+def _refusal(message: str) -> RuntimeError:
+    """Upstream raises for these too, so each is also a finding."""
+    report("hccl-arguments", f"a collective ({message})")
+    return RuntimeError(message)

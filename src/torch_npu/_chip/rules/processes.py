@@ -7,10 +7,10 @@ from torch import Tensor
 
 from torch_npu._chip import chosen_chip
 from torch_npu._chip.declaration import Rule, declare
-from torch_npu._chip.examples import Call
+from torch_npu._chip.examples import Call, Example
 from torch_npu._chip.formats import format_of
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
+from torch_npu._chip.profiles import ALL, BEFORE_950
 
 _SOURCE = "Ascend/pytorch, csrc/distributed/ProcessGroupHCCL.cpp"
 _REDUCED = {
@@ -20,6 +20,10 @@ _REDUCED = {
 _REDUCED_FROM_950 = {torch.uint64, torch.float64}
 # Upstream converts these to int32 for all_reduce and reduce, but not for reduce_scatter.
 _CONVERTED = {torch.bool, torch.uint8}
+_MOVED = {
+    *(_REDUCED | _REDUCED_FROM_950 | _CONVERTED),
+    *(torch.uint16, torch.uint32, torch.float8_e4m3fn, torch.float8_e5m2),
+}
 
 _ALL_REDUCE = Call("hccl().all_reduce(x, op)", x="ones(4, dtype='int32')", op="dist.ReduceOp.SUM")
 _tensors = Limits("hccl", _ALL_REDUCE, operators=["hccl::tensors"], source=_SOURCE, chips=ALL)
@@ -78,6 +82,80 @@ def _(call: str, tensor: Tensor) -> object:
         or (tensor.dtype in _CONVERTED and call != "reduce_scatter")
         or (tensor.dtype in _REDUCED_FROM_950 and chosen_chip().family == "950")
     ) and (f"{call} of {tensor.dtype}")
+
+
+@_reductions.rule(
+    "integer-average",
+    "Sum, and then divide.",
+    {"op": "dist.ReduceOp.AVG"},
+    chips=BEFORE_950,
+)
+def _(call: str, tensor: Tensor, kind: str) -> object:
+    """ReduceOp.AVG of integers, whose sum upstream divides in place"""
+    is_whole = not (tensor.is_floating_point() or tensor.is_complex())
+    return kind == "AVG" and is_whole and f"{call} of {tensor.dtype} with ReduceOp.AVG"
+
+
+@_reductions.rule(
+    "int64",
+    "Reduce int32, or gather and sum.",
+    {"x": "ones(4, dtype='int64')"},
+    kind="unverified",
+    source="vllm-ascend, patch/platform/patch_distributed.py",
+    chips=["310P"],
+)
+def _(tensor: Tensor) -> bool:
+    """a reduction of int64"""
+    return tensor.dtype == torch.int64
+
+
+@_tensors.rule(
+    "unknown-dtype",
+    "Send its bytes: tensor.view(torch.uint8).",
+    example=Call(
+        "x = torch.ones(4).to(dtype).npu()\nhccl().broadcast(x, 0)", dtype="torch.uint8"
+    ).but(dtype="torch.float8_e8m0fnu"),
+    source="Ascend/pytorch, csrc/distributed/HCCLUtils.cpp; vllm-project/vllm-ascend#9879",
+)
+def _(call: str, tensors: Sequence[Tensor], any_order: Sequence[Tensor]) -> object:
+    """any transfer of a dtype that HCCL has no name for, such as complex64 or float8_e8m0fnu"""
+    dtype = (*tensors, *any_order)[0].dtype
+    return dtype not in _MOVED and f"{call} of {dtype}"
+
+
+@_tensors.rule(
+    "scatter-shapes",
+    "Pad the parts to one shape, or use all_to_all.",
+    example=Call("hccl().scatter(ones(4), [ones(*shape)])", shape=[4]).but(shape=[2, 2]),
+)
+def _(call: str, tensors: Sequence[Tensor], any_order: Sequence[Tensor]) -> bool:
+    """scatter of parts that have another shape than the output"""
+    return call == "scatter" and any(part.shape != tensors[0].shape for part in any_order)
+
+
+@_tensors.rule(
+    "broadcast",
+    "Use all_gather, and keep the source's part.",
+    example=Example("hccl().broadcast(ones(4), 0)", "hccl().all_gather([ones(4)], ones(4))"),
+    kind="differs",
+    source="InternLM/lmdeploy#3118; vllm-ascend, patch/platform/patch_distributed.py",
+    chips=["310P"],
+)
+def _(call: str) -> bool:
+    """broadcast may leave wrong values on the other ranks"""
+    return call == "broadcast"
+
+
+declare(
+    Rule(
+        "hccl-arguments",
+        "refused",
+        "a collective whose tensors or split sizes do not fit together",
+        source=_SOURCE,
+        fix="Give the tensors one dtype and device, and sizes that add up over the group.",
+        example=Call("hccl().all_gather_into_tensor(ones(size), ones(4))", size=4).but(size=5),
+    )
+)
 
 
 def _is_contiguous(tensor: Tensor) -> bool:
