@@ -173,7 +173,7 @@ def _(
     """npu_moe_init_routing_v2 with a scale or offset that does not fit its quant_mode"""
     if quant_mode == 0:
         return scale is None or offset is None or not scale.shape == offset.shape == (1,)
-    if scale is None or quant_mode not in (-1, 1):
+    if scale is None or quant_mode not in (-1, 1) or not x.numel():
         return False
     start, end = active_expert_range or (0, expert_num)
     shapes = [(1, x.shape[1]), (end - start, x.shape[1])] if quant_mode == 1 else [x.shape[:1]]

@@ -227,5 +227,5 @@ def _(
     {"mrope_section": _SECTIONS[3], "cache_mode": "'interleave'"},
 )
 def _(mrope_section: list[int] | None, cache_mode: str | None) -> bool:
-    """npu_mrope with an interleaved cache and other than three sections"""
-    return cache_mode == "interleave" and sum(map(bool, mrope_section or ())) != 3
+    """npu_mrope with an interleaved cache and four sections"""
+    return cache_mode == "interleave" and len(mrope_section or ()) == 4

@@ -35,16 +35,6 @@ _ciou.size("self", -1, step=1024)
 _ciou.choices("is_cross", [False], True)
 
 Limits.of(
-    "npu_nms_rotated",
-    call=Call(
-        "torch_npu.npu_nms_rotated",
-        self="ones(4, 5).float()",
-        scores="ones(4).float()",
-        iou_threshold=0.5,
-    ),
-).choices("mode", [0], 1)
-
-Limits.of(
     "npu_nms_with_mask",
     call=Call("torch_npu.npu_nms_with_mask", input="ones(4, 8)", iou_threshold=0.5),
 ).size("input", 1, 8, 8, id="width", kind="unverified")
