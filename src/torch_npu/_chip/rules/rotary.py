@@ -28,15 +28,14 @@ _mul = Limits.of(
 )
 _mul.size("self", -1, most=894, step=2, id="width")
 _mul.ranks("self", 3, 4)
-_mul.choices("rotary_mode", ["half", "interleave"], "quarter")
 same_shape(_mul, "r1", "r2")
 
 #: By mode and rank, the dimensions before the last that a table may have in full. Others are 1.
-_FULL_DIMENSIONS = {
-    ("half", 4): [{0}, {1}, {2}, {0, 1}, {0, 2}, {0, 1, 2}],
-    ("half", 3): [{0}, {0, 1}],
-    ("interleave", 4): [{0}, {1}, {2}],
-    ("interleave", 3): [{0}],
+_FULL_DIMENSIONS: dict[tuple[str, int], list[tuple[int, ...]]] = {
+    ("half", 4): [(), (0,), (1,), (2,), (0, 1), (0, 2), (0, 1, 2)],
+    ("interleave", 4): [(), (0,), (1,), (2,)],
+    ("half", 3): [(), (0,), (0, 1)],
+    ("interleave", 3): [(), (0,), (0, 1)],
 }
 
 
