@@ -34,6 +34,7 @@ def refusals(configure, findings):
     [
         DISPATCH,
         fused_collectives._sharded.call,
+        fused_collectives._quantized.call,
         fused_collectives._exchanged.call,
         fused_collectives._grouped.call,
     ],

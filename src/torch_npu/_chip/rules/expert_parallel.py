@@ -1,6 +1,7 @@
 """Limits of the operators that send tokens to other ranks' experts, and bring them back."""
 
 import os
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -20,8 +21,8 @@ from torch_npu._chip.rules._products import (
 )
 
 _DISPATCH, _COMBINE = "npu_moe_distribute_dispatch", "npu_moe_distribute_combine"
-_FIRST = [_DISPATCH, Renamed(_COMBINE, {"x": "expand_x"})]
-_SECOND = [f"{_DISPATCH}_v2", Renamed(f"{_COMBINE}_v2", {"x": "expand_x"})]
+_FIRST: list[str | Renamed] = [_DISPATCH, Renamed(_COMBINE, {"x": "expand_x"})]
+_SECOND: list[str | Renamed] = [f"{_DISPATCH}_v2", Renamed(f"{_COMBINE}_v2", {"x": "expand_x"})]
 _DEFAULT_BUFFER = 200  # MiB
 
 
@@ -176,7 +177,7 @@ def _buffer_of(group_name: str) -> int:
     """In MiB. On the 910_93, a group's options come before the environment."""
     for group in () if _is_a2() else dist.distributed_c10d._world.pg_map:
         if "hccl" in dist.get_backend(group):
-            backend = group._get_backend(torch.device("npu"))
+            backend: Any = group._get_backend(torch.device("npu"))
             size = backend.options.hccl_config.get("hccl_buffer_size")
             if size and backend.get_hccl_comm_name(0) == group_name:
                 return int(size)

@@ -23,7 +23,7 @@ from torch_npu._chip.rules._products import (
     wrong_shape,
 )
 
-_SCATTER = "npu_mm_reduce_scatter_base"
+_SCATTER, _QUANT_SCATTER = "npu_mm_reduce_scatter_base", "npu_quant_mm_reduce_scatter"
 
 _sharded = Limits(
     "sharded-mm",
@@ -67,7 +67,11 @@ def _(x1: Tensor, x2: Tensor) -> bool:
     "rows",
     "Pad the rows.",
     {"x1": "ones(15, 256)"},
-    operators=[Renamed(_SCATTER, {"x1": "self"}), "npu_all_to_all_matmul"],
+    operators=[
+        Renamed(_SCATTER, {"x1": "self"}),
+        Renamed(_QUANT_SCATTER, {"x1": "self"}),
+        "npu_all_to_all_matmul",
+    ],
     source=CPP,
     chips=ALL,
 )
@@ -103,6 +107,24 @@ def _(bias: Tensor | None) -> bool:
     """a fused all-gather or reduce-scatter with a bias that is not zero"""
     return bias is not None and bool(bias.any())
 
+
+_quantized = Limits(
+    "sharded-quant-mm",
+    OnSeveralRanks(
+        f"torch_npu.{_QUANT_SCATTER}(x1, x2, hcom, world_size)",
+        x1="ones(16, 256)",
+        x2="ones(256, 16)",
+        hcom=HCOM,
+        world_size=2,
+    ),
+    operators=[
+        Renamed(name, {"x1": "self"}) for name in (_QUANT_SCATTER, "npu_all_gather_quant_mm")
+    ],
+    source=CPP,
+    chips=ALL,
+)
+_quantized.choices("world_size", [2, 4, 8, 16, 32, 64], 3)
+_quantized.ranks("x1 x2", 2, operators=[Renamed(_QUANT_SCATTER, {"x1": "self"})])
 
 _reduced = Limits(
     "mm-all-reduce",
