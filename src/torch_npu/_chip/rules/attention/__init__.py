@@ -1,0 +1,1 @@
+"""Limits of attention, and of the operators that fill its caches."""
