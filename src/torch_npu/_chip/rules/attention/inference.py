@@ -289,9 +289,7 @@ def _(query: Tensor, learnable_sink: Tensor | None, input_layout: str) -> bool:
     return learnable_sink is not None and (not is_packed(input_layout) or query.shape[-1] > 192)
 
 
-prompt = Limits.of(
-    PROMPT, call=Call(f"torch_npu.{PROMPT}", **inputs("1, 16, 128")), chips=["310P"]
-)
+prompt = Limits.of(PROMPT, call=Call(f"torch_npu.{PROMPT}", **inputs("1, 16, 128")), chips=["310P"])
 prompt.only_on(
     BEFORE_950,
     source="Ascend/op-plugin, FlashAttentionKernelNpuOpApi.cpp",

@@ -156,8 +156,14 @@ class _AdditiveCast:
 
     def spoiled(self, mask: Tensor, true_hides: bool) -> object:
         nonzero, self.nonzero = self.nonzero, None
-        if nonzero is None or (nonzero.shape, nonzero.device) != (mask.shape, mask.device):
+        if nonzero is None or nonzero.device != mask.device:
             return False
+        if nonzero.dim() == 2 and nonzero.shape != mask.shape[-2:]:  # [batch, keys]
+            nonzero = nonzero[:, None, None]
+        sizes = zip(nonzero.shape[::-1], mask.shape[::-1], strict=False)
+        if nonzero.dim() > mask.dim() or any(size not in (1, full) for size, full in sizes):
+            return False
+        nonzero = nonzero.expand_as(mask)
         hidden = mask if true_hides else ~mask
         if torch.equal(hidden, nonzero):
             return self.had_bias
@@ -174,7 +180,7 @@ _latest_cast = _AdditiveCast()
     operators=["aten::_to_copy", "aten::scaled_dot_product_attention", *_FUSED],
     when=When(dtypes=[torch.bool], casts_to=[torch.bool]),
     kind="differs",
-    source="huggingface/transformers#48843",
+    source="huggingface/transformers#48843, huggingface/diffusers#14397",
     fix="Pass the float mask as it is. In transformers, use attn_implementation='eager'.",
     example=Call(
         "x = ones(1, 2, 16, 16)\nF.scaled_dot_product_attention(x, x, x, ~additive.bool())",

@@ -82,6 +82,7 @@ size_among(floyd, "query_ik", -1, [32, 64, 128], "head size")
 
 Limits.of(
     "npu_fused_attention_score",
+    "npu_fused_attention_score_fwd",
     call=Call(
         "torch_npu.npu_fused_attention_score",
         **dict.fromkeys(("query_layer", "key_layer", "value_layer"), "ones(1, 1, 16, 16)"),

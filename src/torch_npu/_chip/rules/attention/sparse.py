@@ -33,8 +33,13 @@ size_among(indexer, "query", -2, [8, 16, 24, 32, 64], "head count", chips=["950"
 indexer.size("query", -2, 1, 64, chips=A2_A3)
 indexer.choices("sparse_mode", [0, 3], 2)
 indexer.contiguous("key", operators=["npu_lightning_indexer"], chips=A2_A3)
-indexer.without_dtypes("weights", "float32", "Cast it to the query's dtype.", chips=["950"],
-    operators=["npu_lightning_indexer"])
+indexer.without_dtypes(
+    "weights",
+    "float32",
+    "Cast it to the query's dtype.",
+    chips=["950"],
+    operators=["npu_lightning_indexer"],
+)
 same_dtype(indexer, "query key")
 
 
