@@ -60,6 +60,24 @@ def _(key_cache: Tensor, num_kv_heads: int) -> bool:
     return key_cache.shape[1:].numel() // num_kv_heads > 128 * 128
 
 
+on_host(
+    Limits.of(
+        "npu_ring_mla",
+        call=Call(
+            "torch_npu.atb.npu_ring_mla",
+            **dict.fromkeys(("q_nope", "k_nope", "value"), "ones(16, 2, 128)"),
+            **dict.fromkeys(("q_rope", "k_rope"), "ones(16, 2, 64)"),
+            mask="ones(512, 512).triu(1)",
+            seqlen="torch.tensor([16]).int()",
+            head_num=2,
+            kv_head_num=2,
+            calc_type="'calc_type_first_ring'",
+        ),
+        source="Ascend/op-plugin, RingMlaAtb.cpp",
+    ),
+    "seqlen",
+)
+
 store = Limits.of(
     "_npu_reshape_and_cache",
     "_npu_reshape_and_cache_siso",

@@ -27,7 +27,7 @@ scatter = Limits.of(
 )
 same_dtype(scatter, "key value key_cache value_cache")
 scatter.ranks("key_cache", 4, 5)
-scatter.contiguous("key value slot_mapping", source="vllm-project/vllm-ascend#7636", chips=["950"])
+scatter.contiguous("key value slot_mapping")
 
 _NORMALIZE = Call(
     "torch_npu.npu_kv_rmsnorm_rope_cache",

@@ -251,6 +251,7 @@ def _(
     "latent-heads",
     "Pad the query's heads to a power of two.",
     {"query": "ones(1, 5, 1, 512)", "query_rope": "ones(1, 5, 1, 64)", "num_heads": 5},
+    source="the npu_fused_infer_attention_score manual, and vllm-project/vllm-ascend#9560",
 )
 def _(
     query: Tensor,
@@ -292,6 +293,7 @@ def _(query: Tensor, learnable_sink: Tensor | None, input_layout: str) -> bool:
 prompt = Limits.of(PROMPT, call=Call(f"torch_npu.{PROMPT}", **inputs("1, 16, 128")), chips=["310P"])
 prompt.only_on(
     BEFORE_950,
+    operators=[PROMPT, INCREMENTAL],
     source="Ascend/op-plugin, FlashAttentionKernelNpuOpApi.cpp",
     fix="Use npu_fused_infer_attention_score.",
 )

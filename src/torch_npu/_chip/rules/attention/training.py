@@ -4,7 +4,7 @@ from torch import Tensor
 
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
+from torch_npu._chip.profiles import ALL, BEFORE_950
 from torch_npu._chip.rules.attention._shared import (
     FROM_910B,
     TRAINING,
@@ -44,17 +44,18 @@ batched.dtypes(
     fix="Pass a bool mask in which True hides a key. A bias goes in `pse`.",
     example=BATCHED.using(atten_mask="causal_mask(16)").but(atten_mask="causal_mask(16).half()"),
 )
-on_host(
-    Limits.of(
-        "npu_fusion_attention_v3",
-        call=Call("torch_npu.npu_fusion_attention_v3", **_PACKED.arguments).using(
-            actual_seq_qlen="torch.tensor([3, 8])", actual_seq_kvlen="torch.tensor([3, 8])"
-        ),
-        chips=FROM_910B,
-        source=_SOURCE,
+
+third = Limits.of(
+    "npu_fusion_attention_v3",
+    call=Call("torch_npu.npu_fusion_attention_v3", **_PACKED.arguments).using(
+        actual_seq_qlen="torch.tensor([3, 8])", actual_seq_kvlen="torch.tensor([3, 8])"
     ),
-    "actual_seq_qlen",
+    chips=FROM_910B,
+    source=_SOURCE,
 )
+third.only_on(BEFORE_950, fix="Use npu_fusion_attention.")
+on_host(third, "actual_seq_qlen")
+on_host(third, "actual_seq_kvlen")
 
 
 @batched.rule("layout", "Reshape the inputs.", {"input_layout": "'BSH'"}, source=_SOURCE)
@@ -192,7 +193,7 @@ def _(input_layout: str, actual_seq_qlen: list[int], actual_seq_kvlen: list[int]
     "tnd-total",
     "Cut the padding off, or append a 0 to both lists.",
     {"actual_seq_qlen": [3, 7]},
-    source="the npu_fusion_attention manual, and vllm-project/vllm-ascend's encoder attention",
+    source="vllm-project/vllm-ascend#10956",
 )
 def _(
     query: Tensor,
