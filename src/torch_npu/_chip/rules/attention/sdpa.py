@@ -1,4 +1,4 @@
-"""Limits of PyTorch's scaled_dot_product_attention, which upstream implements anew."""
+"""What scaled_dot_product_attention inherits from the fused operator that upstream calls."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,6 @@ from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
 from torch_npu._chip.profiles import ALL
 from torch_npu._chip.rules.attention._shared import FROM_910B, same_dtype
-from torch_npu._chip.tensors import short
 
 _SOURCE = "Ascend/op-plugin, ScaledDotProductAttentionKernelNpuOpApi.cpp"
 
@@ -38,28 +37,6 @@ def _is_fused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) ->
         and 0 < key.shape[1] <= query.shape[1] <= 2048
         and query.shape[1] % key.shape[1] == 0
     )
-
-
-@sdpa.rule(
-    "mask-dtype", "Cast the mask to the query's dtype.", {"attn_mask": "ones(16, 16).float()"}
-)
-def _(query: Tensor, attn_mask: Tensor | None) -> object:
-    """scaled_dot_product_attention with a mask that is neither bool nor of the query's dtype"""
-    if attn_mask is None or attn_mask.dtype in (torch.bool, query.dtype):
-        return False
-    mask, inputs = short(attn_mask.dtype), short(query.dtype)
-    return f"scaled_dot_product_attention with a {mask} mask for a {inputs} query"
-
-
-@sdpa.rule(
-    "causal-and-mask",
-    "Put the triangle in the mask, and pass is_causal=False.",
-    {"attn_mask": "~causal_mask(16)", "is_causal": True},
-    chips=FROM_910B,
-)
-def _(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None, is_causal: bool) -> bool:
-    """scaled_dot_product_attention with both a bool mask and is_causal"""
-    return is_causal and attn_mask is not None and _is_fused(query, key, value, attn_mask)
 
 
 @sdpa.rule(
