@@ -2,6 +2,7 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/Event.h>
 #include <torch/csrc/utils/pybind.h>
 
@@ -17,6 +18,7 @@
 #include "device/Relabel.h"
 #include "device/Screen.h"
 #include "device/Shortcut.h"
+#include "device/Trace.h"
 
 namespace torch::jit {
 // From jit/python/pybind_utils.h, which takes longer to compile than the rest of the core.
@@ -78,6 +80,80 @@ py::object to_python(const c10::Argument& argument, const c10::IValue& value) {
   return torch::jit::toPyObject(value);
 }
 
+py::dict by_name(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> values) {
+  py::dict arguments;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const c10::Argument& argument = op.schema().arguments()[i];
+    arguments[argument.name().c_str()] = to_python(argument, values[i]);
+  }
+  return arguments;
+}
+
+// Appends a `Touch` of _runtime/trace.py for each dense npu tensor in `value`.
+void add_touches(py::list& touches, const c10::IValue& value, int64_t place) {
+  if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) {
+      add_touches(touches, item, place);
+    }
+  }
+  if (!value.isTensor()) {
+    return;
+  }
+  const at::Tensor& tensor = value.toTensor();
+  const bool is_dense = on_npu(tensor) && tensor.has_storage() && !tensor.is_nested();
+  Allocation* allocation = is_dense ? find_allocation(tensor.storage().data_ptr()) : nullptr;
+  if (!allocation || tensor.numel() == 0) {
+    return;
+  }
+  const size_t bytes = tensor.storage().nbytes();
+  py::object part = py::none();
+  if (tensor.nbytes() != bytes || !tensor.is_non_overlapping_and_dense()) {
+    part = py::make_tuple(
+        tensor.itemsize(), tensor.storage_offset(), py::tuple(py::cast(tensor.sizes().vec())),
+        py::tuple(py::cast(tensor.strides().vec())));
+  }
+  trace::Origin& origin = allocation->origin;
+  touches.append(
+      py::make_tuple(place, origin.name(), part, tensor.get_device(), origin.stream, bytes));
+}
+
+void bind_trace(py::module_& module) {
+  // The tracer is leaked, like an observer. It gets the arguments of the `detailed` operators only.
+  module.def(
+      "start_trace",
+      [](py::function ran, py::function host_waited, std::unordered_set<std::string> detailed) {
+        const auto tell = [ran, detailed](
+                              const c10::OperatorHandle& op, c10::Stream stream,
+                              trace::Values arguments, trace::Values results) {
+          const py::gil_scoped_acquire gil;
+          py::list touches;
+          int64_t place = 0;
+          for (const trace::Values values : {arguments, results}) {
+            for (const c10::IValue& value : values) {
+              add_touches(touches, value, place++);
+            }
+          }
+          const c10::OperatorName& name = op.operator_name();
+          ran(py::make_tuple(name.name, name.overload_name),
+              py::make_tuple(static_cast<int>(stream.device_index()), stream.id()), touches,
+              detailed.contains(name.name) ? py::object(by_name(op, arguments)) : py::none());
+        };
+        trace::active_tracer = new trace::Tracer{tell, [host_waited] {
+                                                   const py::gil_scoped_acquire gil;
+                                                   host_waited();
+                                                 }};
+      });
+  module.def("stop_trace", [] { trace::active_tracer = nullptr; });
+  module.def("take_trace", &trace::take);
+  module.def("is_traced", [] { return trace::tracer() != nullptr; });
+  module.def("nest_untraced", [](int step) { trace::muted_depth += step; });
+  module.def("touches", [](const std::vector<at::Tensor>& tensors, int64_t place) {
+    py::list touches;
+    add_touches(touches, tensors, place);
+    return touches;
+  });
+}
+
 void bind_screens(py::module_& module) {
   using DtypeList = std::vector<std::optional<at::ScalarType>>;
   const auto as_set = [](const DtypeList& list) {
@@ -102,11 +178,9 @@ void bind_screens(py::module_& module) {
   module.def("set_screens", [](py::function judge, const std::unordered_map<std::string, Screen>& screens) {
     const auto call = [judge](const c10::OperatorHandle& op, auto values, bool computes) {
       const py::gil_scoped_acquire gil;
-      py::dict arguments;
-      for (size_t i = 0; i < values.size(); ++i) {
-        const c10::Argument& argument = op.schema().arguments()[i];
-        arguments[argument.name().c_str()] = to_python(argument, values[i]);
-      }
+      ++trace::muted_depth;
+      const auto unmute = c10::make_scope_exit([] { --trace::muted_depth; });
+      const py::dict arguments = by_name(op, values);
       return py::cast<Verdict>(judge(c10::toString(op.operator_name()), arguments, computes));
     };
     set_screens(new Judge(call), screens);
@@ -194,6 +268,7 @@ PYBIND11_MODULE(npu_core, module) {
     set_result_observer(observer_for(observer));
   });
   bind_screens(module);
+  bind_trace(module);
   bind_memory(module);
   bind_formats(module);
 

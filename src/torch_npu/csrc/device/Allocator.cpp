@@ -50,6 +50,7 @@ class Ledger {
 
 void release_allocation(void* context) {
   const std::unique_ptr<Allocation> allocation(static_cast<Allocation*>(context));
+  allocation->origin.note_freed();
   ledger.with(allocation->device, [&](auto& account) {
     account.allocations.decrease(allocation->counted_bytes > 0);
     account.bytes.decrease(allocation->counted_bytes);
@@ -78,7 +79,10 @@ struct NpuAllocator final : c10::DeviceAllocator {
                     : c10::getDeviceAllocator(config.backing)->emptyCache(pool);
   }
   void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
-    const Allocation* allocation = find_allocation(data);
+    Allocation* allocation = find_allocation(data);
+    if (allocation && trace::tracer()) {
+      trace::note("kept_for", allocation->origin.name(), stream.device_index(), stream.id());
+    }
     if (allocation && !backed_by_cpu()) {
       c10::getDeviceAllocator(config.backing)->recordStream(
           allocation->backing.data_ptr(),

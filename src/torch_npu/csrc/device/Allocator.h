@@ -7,6 +7,8 @@
 #include <optional>
 #include <vector>
 
+#include "Trace.h"
+
 namespace npu {
 
 // Ascend's numbers for the formats of new tensors. A bare storage has no format.
@@ -25,6 +27,7 @@ struct Allocation {
   int64_t format;
   // The shape of the tensor that was cast to `format`, if one was.
   std::optional<std::vector<int64_t>> cast_shape = std::nullopt;
+  trace::Origin origin = trace::Origin::now(device);
 };
 
 c10::DeviceAllocator* allocator();

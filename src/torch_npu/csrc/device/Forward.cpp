@@ -12,6 +12,7 @@
 #include "Screen.h"
 #include "Shortcut.h"
 #include "Sparse.h"
+#include "Trace.h"
 #include "Tuned.h"
 #include "Widening.h"
 
@@ -104,6 +105,18 @@ class Call {
         first_(stack.size() - plan.arguments.size()) {}
 
   void run() {
+    const trace::Tracer* tracer = trace::tracer();
+    if (!tracer) {
+      return forward_call();
+    }
+    const auto arguments = torch::jit::last(stack_, plan_.arguments.size()).vec();
+    forward_call();
+    const auto results = torch::jit::last(stack_, stack_.size() - first_);
+    tracer->ran(op_, trace::current_stream(device_), arguments, results);
+  }
+
+ private:
+  void forward_call() {
     if (const Observer* observer = active_observer.load(std::memory_order_acquire)) {
       (*observer)(op_, torch::jit::last(stack_, plan_.arguments.size()));
     }
@@ -133,7 +146,6 @@ class Call {
     }
   }
 
- private:
   struct Pair {
     Tensor tensor;
     Tensor twin;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "Backing.h"
+#include "Trace.h"
 
 namespace npu {
 namespace {
@@ -46,6 +47,9 @@ struct DeviceSelector : c10::impl::DeviceGuardImplInterface {
       selected_device = device.index();
     }
   }
+  void recordDataPtrOnStream(const c10::DataPtr& data, const Stream& stream) const override {
+    c10::getDeviceAllocator(kNpu)->recordStream(data, stream);
+  }
   // An override only where PyTorch is new enough to ask.
   virtual bool isStreamCapturing(const Stream&) const {
     return capturing;
@@ -53,7 +57,7 @@ struct DeviceSelector : c10::impl::DeviceGuardImplInterface {
 };
 
 // A CPU kernel has finished when its call returns, so a stream is a name and an event is a time.
-struct CpuGuard final : DeviceSelector {
+struct CpuGuard : DeviceSelector {
   using Time = std::chrono::steady_clock::time_point;
   static inline thread_local std::array<c10::StreamId, kMaxDevices> current_streams{};
   static inline std::array<std::atomic<uint32_t>, 2> streams_taken{};
@@ -104,7 +108,7 @@ struct CpuGuard final : DeviceSelector {
 };
 
 // An npu stream is the GPU stream of the same id, and an npu event is a GPU event.
-struct GpuGuard final : DeviceSelector {
+struct GpuGuard : DeviceSelector {
   const DeviceGuardImplInterface& gpu = *c10::impl::getDeviceGuardImpl(config.backing);
 
   static Device lower(Device device) {
@@ -145,9 +149,6 @@ struct GpuGuard final : DeviceSelector {
   void synchronizeDevice(DeviceIndex index) const override {
     gpu.synchronizeDevice(lower(resolve_device(index)));
   }
-  void recordDataPtrOnStream(const c10::DataPtr& data, const Stream& stream) const override {
-    c10::getDeviceAllocator(kNpu)->recordStream(data, stream);
-  }
 
   void record(void** event, const Stream& stream, DeviceIndex index, c10::EventFlag flag)
       const override {
@@ -170,6 +171,54 @@ struct GpuGuard final : DeviceSelector {
   }
 };
 
+// Every spelling of a wait ends here, autograd's and a future's too.
+template <typename Guard>
+struct Traced final : Guard {
+  static uint64_t number(void* event) {
+    return reinterpret_cast<uintptr_t>(event);
+  }
+
+  void record(void** event, const Stream& stream, DeviceIndex index, c10::EventFlag flag)
+      const override {
+    Guard::record(event, stream, index, flag);
+    trace::note("recorded", number(*event), stream.device_index(), stream.id());
+  }
+  void destroyEvent(void* event, DeviceIndex index) const noexcept override {
+    trace::note_destroyed(number(event));
+    Guard::destroyEvent(event, index);
+  }
+  void block(void* event, const Stream& stream) const override {
+    Guard::block(event, stream);
+    trace::note("awaited", number(event), stream.device_index(), stream.id());
+  }
+  bool queryEvent(void* event) const override {
+    const bool is_done = Guard::queryEvent(event);
+    if (is_done) {
+      trace::note_host_wait("event_done", number(event));
+    }
+    return is_done;
+  }
+  void synchronizeEvent(void* event) const override {
+    Guard::synchronizeEvent(event);
+    trace::note_host_wait("event_done", number(event));
+  }
+  bool queryStream(const Stream& stream) const override {
+    const bool is_done = Guard::queryStream(stream);
+    if (is_done) {
+      trace::note_host_wait("stream_done", 0, stream.device_index(), stream.id());
+    }
+    return is_done;
+  }
+  void synchronizeStream(const Stream& stream) const override {
+    Guard::synchronizeStream(stream);
+    trace::note_host_wait("stream_done", 0, stream.device_index(), stream.id());
+  }
+  void synchronizeDevice(DeviceIndex index) const override {
+    Guard::synchronizeDevice(index);
+    trace::note_host_wait("device_done", 0, resolve_device(index));
+  }
+};
+
 } // namespace
 
 DeviceIndex current_device() {
@@ -178,7 +227,8 @@ DeviceIndex current_device() {
 
 void register_guard() {
   // Leaked, like everything that a tensor may still need while the process exits.
-  const auto* guard = backed_by_cpu() ? static_cast<DeviceSelector*>(new CpuGuard) : new GpuGuard;
+  const auto* guard =
+      backed_by_cpu() ? static_cast<DeviceSelector*>(new Traced<CpuGuard>) : new Traced<GpuGuard>;
   c10::impl::DeviceGuardImplRegistrar(kNpu, guard);
 }
 
