@@ -49,3 +49,7 @@ def start() -> None:
         from torch_npu._check.recorder import record_this_process
 
         record_this_process(folder)
+    elif settings().sanitizer:
+        from torch_npu.npu._sanitizer import enable_npu_sanitizer
+
+        enable_npu_sanitizer()

@@ -1,9 +1,12 @@
 import copy
+import threading
 
 import pytest
 import torch
+from functorch.compile import aot_function, nop
 
 import torch_npu
+from torch_npu.npu import _replay
 
 
 def capture(function, **options):
@@ -141,7 +144,7 @@ def test_graphed_callables_accumulate_gradients_like_eager_ones():
     assert graphed.eval()(batches[0, :1]).shape == (1, 2)
 
 
-def test_update_changes_the_lengths_that_attention_was_captured_with():
+def test_update_changes_the_lengths_that_attention_was_captured_with(monkeypatch):
     query, cache = torch.randn(1, 2, 1, 16, device="npu"), torch.randn(1, 2, 8, 16, device="npu")
 
     def attend(length):
@@ -150,9 +153,76 @@ def test_update_changes_the_lengths_that_attention_was_captured_with():
         )[0]
 
     graph, result = capture(lambda: attend(3), auto_dispatch_capture=True)
+    monkeypatch.setattr(_replay, "_PATIENCE_SECONDS", 0)
+    graph.replay()
     with pytest.raises(RuntimeError, match="waits for update"):
-        graph.replay()
+        result.sum()
+    monkeypatch.undo()
     graph.update([{"actual_seq_lengths_kv": [6]}])
     graph.replay()
     torch.testing.assert_close(result, attend(6))
     assert not torch.allclose(result, attend(3))
+
+    graph.replay()
+    updater = threading.Timer(0.05, graph.update, [[{"actual_seq_lengths_kv": [5]}]])
+    updater.start()
+    torch.testing.assert_close(result.clone(), attend(5))
+    updater.join()
+
+
+@pytest.mark.parametrize("replays_first", [False, True])
+def test_a_task_group_is_updated_behind_an_external_event(replays_first):
+    def body():
+        here = torch.npu.current_stream()
+        doubled, middle = x * 2, torch.empty_like(x)
+        event.wait(here)
+        event.reset(here)
+        torch.npu.graph_task_group_begin(here)
+        torch.add(doubled, x, alpha=1, out=middle)
+        return torch.npu.graph_task_group_end(here), doubled, middle, middle + 1
+
+    def update(other, alpha):
+        with torch.npu.stream(side):
+            torch.npu.graph_task_update_begin(side, handle)
+            assert torch.add(doubled, other, alpha=alpha, out=middle) is middle
+            torch.npu.graph_task_update_end(side)
+            event.record(side)
+
+    x, event, side = torch.ones(2, device="npu"), torch.npu.ExternalEvent(), torch.npu.Stream()
+    graph, (handle, doubled, middle, result) = capture(body)
+    for other, alpha, expected in (x, 10, 13), (x * 3, 100, 303):
+        calls = [graph.replay, lambda: update(other, alpha)]  # noqa: B023
+        for call in calls if replays_first else reversed(calls):
+            call()
+        assert result.tolist() == [expected] * 2
+
+
+FACTOR = [2.0]
+
+
+@torch.library.custom_op("graph_tests::scale", mutates_args=["x"])
+def scale(x: torch.Tensor, how: str) -> None:
+    if how == "host read":
+        x.copy_(x.cpu() * FACTOR[0])
+    elif how == "address" and x.data_ptr():
+        torch_npu._runtime.native.core().to_backing(x).mul_(FACTOR[0])
+    else:
+        x.mul_(FACTOR[0])
+
+
+@pytest.mark.parametrize("functionalize", [False, True])
+@pytest.mark.parametrize(("how", "factor"), [("plain", 2), ("host read", 5), ("address", 5)])
+def test_a_custom_operator_is_frozen_unless_its_work_cannot_be_seen(how, factor, functionalize):
+    def body(x):
+        y = x + 1
+        scale(y, how)
+        return y
+
+    x, FACTOR[0] = torch.zeros(2, device="npu"), 2.0
+    function = aot_function(body, nop) if functionalize else body
+    function(x)
+    graph, y = capture(lambda: function(x))
+    x.fill_(2)
+    FACTOR[0] = 5.0
+    graph.replay()
+    assert y.tolist() == [3 * factor] * 2

@@ -19,6 +19,7 @@ from torch_npu._backing import backing
 from torch_npu._check.ignores import Ignores
 from torch_npu._check.locations import ForwardLines, Location, current_location
 from torch_npu._check.memory import CapacityWatcher, MemoryProfile
+from torch_npu._check.ordering import OrderWatcher
 from torch_npu._check.report import EXAMPLES_KEPT, Finding
 from torch_npu._chip import verdicts
 from torch_npu._chip.declaration import Rule
@@ -36,6 +37,9 @@ class Recorder:
         self.forward_lines = ForwardLines()
         #: Entered in this order once the rules are armed, and left in reverse.
         self.watchers: list[contextlib.AbstractContextManager[Any]] = [
+            OrderWatcher(
+                lambda: self.forward_lines.of_running_node() or current_location(), verdicts.report
+            ),
             CapacityWatcher(self.forward_lines, self.save_if_due, self.record),
         ]
         #: Asked at each save. A watcher that follows allocations sets it.

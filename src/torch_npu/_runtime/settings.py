@@ -19,6 +19,7 @@ class Settings(NamedTuple):
     tune_bank: Path
     #: Where `torch-npu check` collects findings. It sets this for the program that it runs.
     check_folder: Path | None
+    sanitizer: bool
 
     @classmethod
     def parse(cls, environ: Mapping[str, str]) -> "Settings":
@@ -31,6 +32,7 @@ class Settings(NamedTuple):
             or "error",
             tune_bank=Path(bank).expanduser() if bank else cache_folder() / "bank",
             check_folder=Path(findings) if (findings := environ.get("TORCH_NPU_CHECK")) else None,
+            sanitizer=environ.get("TORCH_NPU_SANITIZER", "").strip() not in ("", "0"),
         )
 
 

@@ -22,6 +22,7 @@ from torch_npu.distributed._checks import (
 )
 from torch_npu.distributed._engine import Algorithm, Engine, Message
 from torch_npu.distributed._lanes import Together, Transfer
+from torch_npu.distributed._traced import TracedTransfer
 
 Tensors = list[Tensor]
 
@@ -33,6 +34,8 @@ class _Batch:
         self.transfers: list[Transfer] = []
         self.messages: list[Message] = []
         self.outputs: Tensors = []
+        self.sent: Tensors = []
+        self.received: Tensors = []
         self.devices: set[torch.device] = set()
 
 
@@ -64,6 +67,7 @@ class Calls:
         self._collectives += 1
         has_timeout = options.timeout > timedelta(0)
         transfer = self.engine.barrier(options.device_ids, not (options.asyncOp or has_timeout))
+        transfer = self._traced(transfer, [], [], is_done=not options.asyncOp)
         if has_timeout:
             transfer.wait(options.timeout)
         return self._work(transfer, [], [])
@@ -75,7 +79,7 @@ class Calls:
         def run(outputs: Tensors, inputs: Tensors) -> None:
             algorithms.broadcast(engine, outputs[0], root)
 
-        return self._submit(run, [tensor], [], options)
+        return self._submit(run, [tensor], [], options, writes=self.rank != root)
 
     def reduce(self, tensor: Tensor, options: Any) -> dist.Work:
         check_tensors("reduce", [tensor])
@@ -85,7 +89,7 @@ class Calls:
         def run(outputs: Tensors, inputs: Tensors) -> None:
             algorithms.reduce(engine, outputs[0], reduction, root)
 
-        return self._submit(run, [tensor], [], options)
+        return self._submit(run, [tensor], [], options, writes=self.rank == root)
 
     def all_reduce(self, tensor: Tensor, options: Any) -> dist.Work:
         check_tensors("all_reduce", [tensor])
@@ -195,7 +199,8 @@ class Calls:
     def end_coalescing(self) -> dist.Work:
         batch, self._batch = self._batch or _Batch(), None
         if batch.messages:
-            batch.transfers.append(self.engine.post(batch.messages, batched=True))
+            transfer = self.engine.post(batch.messages, batched=True)
+            batch.transfers.append(self._traced(transfer, batch.received, batch.sent, "batches"))
         return hccl().as_work(Together(batch.transfers), batch.outputs, list(batch.devices))
 
     def _plan_parts(
@@ -249,16 +254,38 @@ class Calls:
         message = Message(_twins([tensor])[0], check_rank(call, peer, self.size), call == "send")
         self._batch = batch
         if batch is None:
-            return self._work(self.engine.post([message], batched=False), [tensor], [])
+            transfer = self.engine.post([message], batched=False)
+            written, read = ([], [tensor]) if message.outgoing else ([tensor], [])
+            return self._work(self._traced(transfer, written, read, f"peer {peer}"), [tensor], [])
+        (batch.sent if message.outgoing else batch.received).append(tensor)
         batch.messages.append(message)
         batch.outputs.append(tensor)
         batch.devices.update(self._stream_devices([tensor]))
         return None
 
-    def _submit(self, run: Algorithm, outputs: Tensors, inputs: Tensors, options: Any) -> dist.Work:
+    def _submit(
+        self, run: Algorithm, outputs: Tensors, inputs: Tensors, options: Any, writes: bool = True
+    ) -> dist.Work:
         self._collectives += 1
         transfer = self.engine.collective(run, _twins(outputs), _twins(inputs), not options.asyncOp)
+        written, read = (outputs, inputs) if writes else ([], outputs)
+        transfer = self._traced(transfer, written, read, is_done=not options.asyncOp)
         return self._work(transfer, outputs, inputs)
+
+    def _traced(
+        self,
+        transfer: Transfer,
+        written: Tensors,
+        read: Tensors,
+        route: str = "collectives",
+        is_done: bool = False,
+    ) -> Transfer:
+        if not core().is_traced():
+            return transfer
+        traced = TracedTransfer(transfer, self.engine, route, written, read)
+        if is_done:
+            traced.note_wait()
+        return traced
 
     def _work(self, transfer: Transfer, outputs: Tensors, inputs: Tensors) -> dist.Work:
         devices = self._stream_devices(outputs + inputs)
@@ -269,7 +296,9 @@ class Calls:
         return hccl().as_work(transfer, outputs, devices)
 
     def _stream_devices(self, tensors: Tensors) -> list[torch.device]:
-        return [tensors[0].device] if tensors and self.engine.orders_streams else []
+        # The trace learns of a future's waits from the events that it then records.
+        has_events = self.engine.orders_streams or core().is_traced()
+        return [tensors[0].device] if tensors and has_events else []
 
 
 for _name, _method in vars(Calls).items():

@@ -7,6 +7,7 @@ from torch_npu.npu._backends import *  # noqa: F403
 from torch_npu.npu._core_limits import *  # noqa: F403
 from torch_npu.npu._graphed import make_graphed_callables as make_graphed_callables
 from torch_npu.npu._host_reads import *  # noqa: F403
+from torch_npu.npu._task_groups import *  # noqa: F403
 from torch_npu.npu._typed import *  # noqa: F403
 from torch_npu.npu._unavailable import *  # noqa: F403
 from torch_npu.npu.autocast_utils import *  # noqa: F403

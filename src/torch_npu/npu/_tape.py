@@ -1,115 +1,128 @@
-"""Records operators against the memory that they use, and runs them again on that memory.
+"""Records operators against the memory that they use.
 
 A chip records kernels without running them. Here they must run, so that Python sees shapes and
 errors; `finish` then puts back what they overwrote.
 """
 
-import dataclasses
-import functools
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import DispatchKey, Tensor
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from torch_npu._chip.scope import unjudged
-from torch_npu.npu._host_reads import waits_for_device
+from torch_npu._chip.verdicts import report
+from torch_npu._runtime import trace
+from torch_npu.npu._capture_checks import CaptureChecks
+from torch_npu.npu._host_reads import reads_values
+from torch_npu.npu._replay import FlagStep, Replay, Slot, Step, View, slot_of, tensors_among
 from torch_npu.npu.devices import refuse_in_capture
 from torch_npu.utils.storage import bytes_of
 
-#: Names a storage. While a weak reference to that exists, no other storage can get its number.
-Slot = int
-
-
-def _slot(tensor: Tensor) -> Slot:
-    return tensor.untyped_storage()._cdata
-
-
-def _tensors(values: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
-
-
-@dataclasses.dataclass(frozen=True)
-class View:
-    """A tensor argument: where it lies in a storage, without keeping that alive."""
-
-    slot: Slot
-    dtype: torch.dtype
-    geometry: tuple[torch.Size, tuple[int, ...], int]
-    is_conj: bool
-    is_neg: bool
-
-    @classmethod
-    def of(cls, tensor: Tensor) -> "View":
-        geometry = tensor.shape, tensor.stride(), int(tensor.storage_offset())
-        return cls(_slot(tensor), tensor.dtype, geometry, tensor.is_conj(), tensor.is_neg())
-
-    def on(self, base: Tensor) -> Tensor:
-        if base.dtype != self.dtype:
-            base = base.new_empty(0, dtype=self.dtype).set_(base.untyped_storage())
-        view = base.as_strided(*self.geometry)
-        view = view.conj() if self.is_conj != view.is_conj() else view
-        return torch._neg_view(view) if self.is_neg != view.is_neg() else view
-
-
-@dataclasses.dataclass
-class Step:
-    op: OpOverload
-    arguments: dict[str, Any]
-    #: The results that had new memory, by their place among the results.
-    new_results: dict[int, View]
-    #: The storages that no later step needs.
-    last_uses: list[Slot] = dataclasses.field(default_factory=list)
+# A chip has kernels for these, whatever stands in for them here.
+_KERNEL_NAMESPACES = ("aten", "npu", "atb", "c10d", "_c10d_functional")
 
 
 class Tape(TorchDispatchMode):
-    def __init__(self) -> None:
+    supports_higher_order_operators = True
+
+    def __init__(self, checks: CaptureChecks) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.steps: list[Step] = []
+        self.steps: list[Step | FlagStep] = []
+        self.checks = checks
+        #: Where the open task group began, and where the last one ended.
+        self.group_start: int | None = None
+        self.group_end = 0
         #: Storages that the program can reach. Replay reads and writes these very ones.
         self._kept: dict[Slot, Tensor] = {}
         self._born: dict[Slot, StorageWeakRef] = {}
         self._last_step: dict[Slot, Step] = {}
         self._overwritten: dict[Slot, Tensor] = {}
+        self._custom_calls: list[_CustomCall] = []
 
-    def __torch_dispatch__(
-        self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        schema, kwargs = op._schema, kwargs or {}
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if isinstance(op, HigherOrderOperator):
+            with self:
+                return _run_body(op, args, kwargs)
         # In inference mode these arrive whole, and those like `to` may be a view or a copy.
         if (key := _composite_kernel(op)) is not None:
             with self:
                 return op._op_dk(key, *args, **kwargs)
-        arguments = {a.name: v for a, v in zip(schema.arguments, args, strict=False)} | kwargs
-        inputs = _tensors(arguments)
+        arguments = by_name(op, args, kwargs)
+        inputs = tensors_among(arguments)
         devices = [arguments.get("device"), *(tensor.device for tensor in inputs)]
-        if not any(getattr(device, "type", None) == "npu" for device in devices) or _is_view(op):
+        device = next((d for d in devices if getattr(d, "type", None) == "npu"), None)
+        if (
+            device
+            and op is torch.ops.aten.lift_fresh.default
+            and slot_of(args[0]) not in self._born
+        ):
+            self.checks.judge_new_tensor(args[0])  # torch.tensor hides its copy from modes
+        if device is None or _is_view(op):
             return op(*args, **kwargs)
         if any(tensor.layout != torch.strided or tensor.is_nested for tensor in inputs):
             raise NotImplementedError(f"NPUGraph captures only dense tensors, but {op} got another")
-        if waits_for_device(schema, arguments):
-            refuse_in_capture(f"{op}, which reads a tensor's values,")
+        if reads_values(op._schema.name, arguments):
+            self._refuse(f"{op}, which reads a tensor's values,")
+        elif not _has_python_kernel(op):
+            self.checks.judge_operator(op, arguments, device)
 
         written = list(_written(op, arguments))
         for tensor in written:
-            if _slot(tensor) not in self._born and _slot(tensor) not in self._overwritten:
-                # On the host, since a chip would need no room for it.
-                self._overwritten[_slot(tensor)] = bytes_of(tensor.untyped_storage()).cpu()
-        step = Step(op, {name: self._record(value) for name, value in arguments.items()}, {})
-        results = op(*args, **kwargs)
+            self._back_up(tensor)
+        step = Step(op, {name: self._record(value) for name, value in arguments.items()})
+        older = len(self._born)
+        if _has_python_kernel(op):
+            results, is_recorded = self._look_inside(op, args, kwargs)
+            if is_recorded:
+                return results
+        else:
+            results = op(*args, **kwargs)
 
-        for place, result in enumerate(_tensors(results)):
-            if _slot(result) not in self._born and _slot(result) not in self._kept:
-                self._born[_slot(result)] = StorageWeakRef(result.untyped_storage())
+        born_inside = list(self._born)[older:] if len(self._born) > older else ()
+        for place, result in enumerate(tensors_among(results)):
+            slot = slot_of(result)
+            if slot in born_inside or (slot not in self._born and slot not in self._kept):
+                self._born.setdefault(slot, StorageWeakRef(result.untyped_storage()))
                 step.new_results[place] = View.of(result)
-        if written or step.new_results or not schema.returns:
+        if written or step.new_results or not op._schema.returns:
             self.steps.append(step)
-            self._last_step.update((_slot(t), step) for t in (*inputs, *_tensors(results)))
+            self._last_step.update((slot_of(t), step) for t in (*inputs, *tensors_among(results)))
         return results
+
+    def _look_inside(self, op: OpOverload, args: Any, kwargs: Any) -> tuple[Any, bool]:
+        """Run a custom operator, and say whether the steps that it left can stand for it."""
+        first, call = len(self.steps), _CustomCall()
+        self._custom_calls.append(call)
+        try:
+            with self, call:
+                results = op.redispatch(
+                    torch._C.DispatchKeySet(DispatchKey.PrivateUse1), *args, **kwargs
+                )
+        finally:
+            self._custom_calls.pop()
+        if call.is_seen_whole or self.group_end > first:
+            return results, True
+        del self.steps[first:]
+        return results, False
+
+    def _refuse(self, what: str) -> None:
+        if not self._custom_calls:
+            refuse_in_capture(what)
+        # Programs have relied on this working here, so the replay runs the operator's Python.
+        report("capture-host-wait", f"{what} during graph capture")
+        self._custom_calls[-1].is_seen_whole = False
+
+    def _back_up(self, tensor: Tensor) -> None:
+        slot = slot_of(tensor)
+        if slot not in self._born and slot not in self._overwritten:
+            with trace.muted(), unjudged:  # on the host, since a chip would need no room for it
+                self._overwritten[slot] = bytes_of(tensor.untyped_storage()).cpu()
 
     def _record(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -118,11 +131,12 @@ class Tape(TorchDispatchMode):
             return value
         if value.is_cpu and value.dim() == 0 and not value.is_pinned():
             return value.clone()  # a chip's kernel takes it by value
-        if _slot(value) not in self._born:
-            self._kept.setdefault(_slot(value), value.data)
+        if slot_of(value) not in self._born:
+            self._kept.setdefault(slot_of(value), value.data)
         return View.of(value)
 
     @unjudged
+    @trace.muted()
     def finish(self) -> None:
         """Undo the writes, and sort the new storages into results and temporaries."""
         for slot, before in self._overwritten.items():
@@ -135,39 +149,58 @@ class Tape(TorchDispatchMode):
                 self._kept[slot] = bytes_of(storage)
         self._overwritten.clear()
 
-    @unjudged
     def replay(self) -> None:
-        memory = dict(self._kept)
+        Replay(self.steps, self._kept).start()
 
-        def resolve(value: Any) -> Any:
-            if isinstance(value, View):
-                return value.on(memory[value.slot])
-            return [resolve(item) for item in value] if isinstance(value, list) else value
 
-        with torch.inference_mode(), torch._C._DisableAutocast():
-            for step in self.steps:
-                results = step.op(**{name: resolve(v) for name, v in step.arguments.items()})
-                _wait_for_collective(results)
-                tensors = [results] if isinstance(results, Tensor) else _tensors(results)
-                for place, view in step.new_results.items():
-                    if view.slot in self._kept:
-                        view.on(memory[view.slot]).copy_(tensors[place])
-                    else:
-                        memory[view.slot] = tensors[place]
-                for slot in step.last_uses:
-                    del memory[slot]
+class _CustomCall(TorchFunctionMode):
+    """Notices a custom operator that takes an address, for a kernel that no tape can see."""
+
+    is_seen_whole = True
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.data_ptr, Tensor.__dlpack__):
+            self.is_seen_whole = False
+        return func(*args, **(kwargs or {}))
+
+
+def by_name(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {a.name: value for a, value in zip(op._schema.arguments, args, strict=False)} | kwargs
+
+
+def _run_body(op: HigherOrderOperator, args: Any, kwargs: Any) -> Any:
+    # The kernels of these two refuse to run under a mode.
+    if op.name() == "cond":
+        condition, if_true, if_false, operands = args
+        return (if_true if condition else if_false)(*operands)
+    if op.name() == "invoke_subgraph":
+        body, _, *operands = args
+        return body(operands) if getattr(body, "_boxed_call", False) else body(*operands)
+    if DispatchKey.CompositeExplicitAutograd not in op.py_kernels:
+        raise NotImplementedError(f"NPUGraph cannot capture the higher-order operator {op}")
+    return op.py_kernels[DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
+
+
+def _has_kernel(op: OpOverload, key: str) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
 
 
 def _composite_kernel(op: OpOverload) -> DispatchKey | None:
     """Where to run an operator that only calls others, so that those are recorded."""
     if op.namespace == "prim":  # these ask for metadata, and the dispatcher does not know them
         return None
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
-    if not has_kernel("CompositeImplicitAutograd"):
+    if not _has_kernel(op, "CompositeImplicitAutograd"):
         return None
-    if not has_kernel("PrivateUse1"):
+    if not _has_kernel(op, "PrivateUse1"):
         return DispatchKey.CompositeImplicitAutograd
     return DispatchKey.PrivateUse1 if op.is_view else None
+
+
+def _has_python_kernel(op: OpOverload) -> bool:
+    if op.namespace in _KERNEL_NAMESPACES:
+        return False
+    key = "PrivateUse1" if _has_kernel(op, "PrivateUse1") else "CompositeExplicitAutograd"
+    return f"{op.name().replace('::', '/')}/{key}" in torch.library._impls
 
 
 def _is_view(op: OpOverload) -> bool:
@@ -179,10 +212,4 @@ def _written(op: OpOverload, arguments: dict[str, Any]) -> Iterator[Tensor]:
     # The schemas of collectives and of batch norm do not say what they write to.
     for argument in op._schema.arguments:
         if argument.is_write or op.namespace == "c10d" or argument.name.startswith("running_"):
-            yield from _tensors(arguments.get(argument.name))
-
-
-def _wait_for_collective(results: Any) -> None:
-    work = results[-1] if isinstance(results, tuple) else results
-    if isinstance(work, torch.ScriptObject):
-        torch.distributed.Work.unbox(work).wait()
+            yield from tensors_among(arguments.get(argument.name))

@@ -38,25 +38,13 @@ stop_device = _unavailable("stop_device", _NO_HARDWARE)
 stress_detect = _unavailable("stress_detect", _NO_HARDWARE)
 utilization = _unavailable("utilization", _NO_HARDWARE)
 
-_NO_UPDATE = "a replay cannot wait for the host. Use auto_dispatch_capture=True and update()"
-ExternalEvent = _unavailable("ExternalEvent", _NO_UPDATE)
-graph_task_group_begin = _unavailable("graph_task_group_begin", _NO_UPDATE)
-graph_task_group_end = _unavailable("graph_task_group_end", _NO_UPDATE)
-graph_task_update_begin = _unavailable("graph_task_update_begin", _NO_UPDATE)
-graph_task_update_end = _unavailable("graph_task_update_end", _NO_UPDATE)
-
 __all__ = [
-    "ExternalEvent",
     "ExternalStream",
     "MemPool",
     "NPUPluggableAllocator",
     "change_current_allocator",
     "check_uce_in_memory",
     "finalize_dump",
-    "graph_task_group_begin",
-    "graph_task_group_end",
-    "graph_task_update_begin",
-    "graph_task_update_end",
     "init_dump",
     "memory_snapshot",
     "npurt",

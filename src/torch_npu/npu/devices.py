@@ -173,6 +173,7 @@ def check_not_capturing(what: str) -> None:
 
 
 def refuse_in_capture(what: str) -> NoReturn:
+    report("capture-host-wait", f"{what} during graph capture")
     raise RuntimeError(
         f"{what} makes the host wait for the device, which an NPUGraph cannot capture. "
         "Move it out of the captured code."

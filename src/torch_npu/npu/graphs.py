@@ -10,6 +10,8 @@ import torch
 
 from torch_npu._runtime.native import core
 from torch_npu.npu import random
+from torch_npu.npu._capture_checks import CaptureChecks
+from torch_npu.npu._replay import Flag, FlagStep, Step
 from torch_npu.npu._tape import Tape
 from torch_npu.npu.devices import is_available, synchronize
 from torch_npu.npu.streams import Stream, StreamContext, current_stream, default_stream
@@ -53,7 +55,6 @@ class NPUGraph:
         self.auto_dispatch_capture = False
         self._tape: Tape | None = None
         self._is_finished = False
-        self._awaits_update = False
 
     def capture_begin(self, pool: Pool | None = None, capture_error_mode: str = "global") -> None:
         if capture_error_mode not in _ERROR_MODES:
@@ -66,35 +67,42 @@ class NPUGraph:
             raise RuntimeError("This thread is already capturing an NPUGraph.")
         if self._tape is not None:
             raise RuntimeError("This NPUGraph already holds a capture. Call reset() first.")
+        synchronize()  # the capture runs its operators, which a chip does not
         self._pool = pool or graph_pool_handle()
         self._rng_states = random.get_rng_state_all()
-        self._tape = Tape()
+        checks = CaptureChecks()
+        checks.begin()
+        self._tape, self._updated = Tape(checks), Flag()
         self._tape.__enter__()  # type: ignore[no-untyped-call]
         core().set_capturing(True)
 
     def capture_end(self) -> None:
         if self._tape is None or self._is_finished:
             raise RuntimeError("capture_end() was called without capture_begin().")
+        self._stop(self._tape)
+        if self.auto_dispatch_capture and self._updatable_steps():
+            self._tape.steps[:0] = FlagStep(self._updated, "wait"), FlagStep(self._updated, "reset")
+        self._tape.checks.judge_end()
+
+    def _stop(self, tape: Tape) -> None:
         core().set_capturing(False)
-        self._tape.__exit__(None, None, None)  # type: ignore[no-untyped-call]
-        self._tape.finish()
+        tape.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+        tape.checks.stop()
+        synchronize()
+        tape.finish()
         random.set_rng_state_all(self._rng_states)
         self._is_finished = True
-        self._awaits_update = self.auto_dispatch_capture and bool(self._updatable_steps())
+        synchronize()  # what was undone is on the capture's own stream
 
     def replay(self) -> None:
         """Run the operators again, on what their input tensors hold now."""
-        tape = self._captured("replay")
-        if self._awaits_update:
-            raise RuntimeError(
-                "A graph captured with auto_dispatch_capture=True waits for update(). "
-                "Call it before each replay()."
-            )
-        tape.replay()
-        self._awaits_update = self.auto_dispatch_capture and bool(self._updatable_steps())
+        self._captured("replay").replay()
 
     def update(self, cpu_update_input: Sequence[Mapping[str, Any]]) -> None:
-        """Give the attention operators new host arguments: one dict for each, or one for all."""
+        """Give the attention operators new host arguments: one dict for each, or one for all.
+
+        Each replay waits for one update, which may come before or after it, from any thread.
+        """
         steps = self._updatable_steps()
         if not self.auto_dispatch_capture:
             raise RuntimeError("update() needs a capture with auto_dispatch_capture=True.")
@@ -106,12 +114,12 @@ class NPUGraph:
         for step, change in zip(steps, changes, strict=True):
             names = {argument.name for argument in step.op._schema.arguments}
             step.arguments.update({name: change[name] for name in names & change.keys()})
-        self._awaits_update = False
+        self._updated.set()
 
     def reset(self) -> None:
         """Forget the capture, and let go of its tensors."""
         if self._tape is not None and not self._is_finished:
-            self.capture_end()
+            self._stop(self._tape)
         self._tape, self._is_finished = None, False
 
     def pool(self) -> Pool:
@@ -128,8 +136,9 @@ class NPUGraph:
             raise RuntimeError(f"NPUGraph.{method}() needs a preceding successful capture.")
         return self._tape
 
-    def _updatable_steps(self) -> list[Any]:
-        return [s for s in self._captured("update").steps if s.op._opname.startswith(_UPDATABLE)]
+    def _updatable_steps(self) -> list[Step]:
+        steps = self._captured("update").steps
+        return [s for s in steps if isinstance(s, Step) and s.op._opname.startswith(_UPDATABLE)]
 
 
 class graph:
@@ -150,7 +159,6 @@ class graph:
         npu_graph.auto_dispatch_capture = auto_dispatch_capture
 
     def __enter__(self) -> None:
-        synchronize()
         self.stream_ctx.__enter__()
         try:
             self.npu_graph.capture_begin(self.pool, self.capture_error_mode)
@@ -164,7 +172,6 @@ class graph:
                 self.npu_graph.capture_end()
             else:
                 self.npu_graph.reset()
-            synchronize()  # what the capture ran, and undid, is on its own stream
         finally:
             self.stream_ctx.__exit__()
 

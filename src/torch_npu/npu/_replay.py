@@ -1,0 +1,179 @@
+"""Runs captured steps again. A replay that waits for a flag pauses until that is set."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._pytree import tree_leaves
+
+from torch_npu._chip.scope import unjudged
+from torch_npu._runtime.observers import set_observer
+from torch_npu.npu.devices import background_waits
+from torch_npu.npu.streams import Event, current_stream, stream
+
+#: Names a storage. While a weak reference to that exists, no other storage can get its number.
+Slot = int
+
+#: How long another thread may take to let a paused replay go on, once its results are needed.
+_PATIENCE_SECONDS = 30.0
+
+
+def slot_of(tensor: Tensor) -> Slot:
+    return tensor.untyped_storage()._cdata
+
+
+def tensors_among(values: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """A tensor argument: where it lies in a storage, without keeping that alive."""
+
+    slot: Slot
+    address: int
+    dtype: torch.dtype
+    geometry: tuple[torch.Size, tuple[int, ...], int]
+    is_conj: bool
+    is_neg: bool
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "View":
+        geometry = tensor.shape, tensor.stride(), int(tensor.storage_offset())
+        bits = tensor.is_conj(), tensor.is_neg()
+        with torch._C.DisableTorchFunction():
+            return cls(slot_of(tensor), tensor.data_ptr(), tensor.dtype, geometry, *bits)
+
+    def on(self, base: Tensor) -> Tensor:
+        if base.dtype != self.dtype:
+            base = base.new_empty(0, dtype=self.dtype).set_(base.untyped_storage())
+        view = base.as_strided(*self.geometry)
+        view = view.conj() if self.is_conj != view.is_conj() else view
+        return torch._neg_view(view) if self.is_neg != view.is_neg() else view
+
+
+@dataclasses.dataclass
+class Step:
+    op: OpOverload
+    arguments: dict[str, Any]
+    #: The results that had new memory, by their place among the results.
+    new_results: dict[int, View] = dataclasses.field(default_factory=dict)
+    #: The storages that no later step needs.
+    last_uses: list[Slot] = dataclasses.field(default_factory=list)
+
+
+class Flag:
+    """What a replay can wait for, though it is set only after the replay has been started."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self.event = Event()
+
+    def set(self, on: torch.Stream | None = None) -> None:
+        with _turn:
+            self.event.record(on)
+            self.is_set = True
+            for replay in list(_paused):
+                if replay in _paused:
+                    replay.advance()
+
+
+@dataclasses.dataclass(frozen=True)
+class FlagStep:
+    flag: Flag
+    op: Literal["record", "wait", "reset"]
+
+
+class Replay:
+    def __init__(self, steps: Sequence[Step | FlagStep], kept: dict[Slot, Tensor]) -> None:
+        self._steps, self._kept, self._memory = steps, kept, dict(kept)
+        self._position = 0
+        self._stream = current_stream()
+
+    def start(self) -> None:
+        finish_paused(
+            lambda earlier: earlier._stream == self._stream or earlier._steps is self._steps
+        )
+        with _turn:
+            self.advance()
+
+    @unjudged
+    def advance(self) -> None:
+        _set_paused(self, False)
+        with torch.inference_mode(), torch._C._DisableAutocast(), stream(self._stream):
+            for step in self._steps[self._position :]:
+                if isinstance(step, Step):
+                    self._run(step)
+                elif step.op == "record":
+                    step.flag.set()
+                elif step.op == "reset":
+                    step.flag.is_set = False
+                elif step.flag.is_set:
+                    step.flag.event.wait()
+                else:
+                    return _set_paused(self, True)
+                self._position += 1
+
+    def is_ahead_of(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether work on these tensors, on the current stream, would have to come after it."""
+        dense = (tensor for tensor in tensors if tensor.layout == torch.strided)
+        return current_stream() == self._stream and any(slot_of(t) in self._kept for t in dense)
+
+    def _run(self, step: Step) -> None:
+        results = step.op(**{name: self._resolve(v) for name, v in step.arguments.items()})
+        _wait_for_collective(results)
+        tensors = [results] if isinstance(results, Tensor) else tensors_among(results)
+        for place, view in step.new_results.items():
+            if view.slot in self._kept:
+                view.on(self._memory[view.slot]).copy_(tensors[place])
+            else:
+                self._memory[view.slot] = tensors[place]
+        for slot in step.last_uses:
+            del self._memory[slot]
+
+    def _resolve(self, value: Any) -> Any:
+        if isinstance(value, View):
+            return value.on(self._memory[value.slot])
+        return [self._resolve(item) for item in value] if isinstance(value, list) else value
+
+
+_paused: list[Replay] = []
+_turn = threading.Condition()
+
+
+def _set_paused(replay: Replay, is_paused: bool) -> None:
+    if is_paused or replay in _paused:
+        (_paused.append if is_paused else _paused.remove)(replay)
+        set_observer("paused replay", _hold_back if _paused else None)
+        _turn.notify_all()
+
+
+def _hold_back(_: torch.FunctionSchema, arguments: list[Any]) -> None:
+    tensors = tensors_among(arguments)
+    finish_paused(lambda replay: replay.is_ahead_of(tensors))
+
+
+def finish_paused(matters: Callable[[Replay], bool] = lambda _: True) -> None:
+    """Wait for the paused replays that matter, which only another thread can let go on."""
+    patience = _PATIENCE_SECONDS if threading.active_count() > 1 else 0
+    with _turn:
+        if not _turn.wait_for(lambda: not any(map(matters, _paused)), patience):
+            for replay in list(filter(matters, _paused)):
+                _set_paused(replay, False)
+            raise RuntimeError(
+                "An NPUGraph's replay still waits for update(), or for an ExternalEvent's "
+                "record(). Call that before the replay's tensors are used."
+            )
+
+
+background_waits.append(finish_paused)
+
+
+def _wait_for_collective(results: Any) -> None:
+    work = results[-1] if isinstance(results, tuple) else results
+    if isinstance(work, torch.ScriptObject):
+        torch.distributed.Work.unbox(work).wait()
