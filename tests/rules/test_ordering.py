@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import sys
 import tracemalloc
 
 import numpy as np
@@ -269,6 +270,7 @@ def test_memory_does_not_grow_with_the_steps(found):
             x.record_stream(current_stream())
             cache[next(places)].copy_(x)
         gc.collect()
+        sys._clear_type_cache()  # it holds on to the names of attributes
         sizes.append(tracemalloc.get_traced_memory()[0])
 
     side, cache, places, sizes = Stream(), ones(700, 4), iter(range(700)), []

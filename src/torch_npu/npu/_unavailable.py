@@ -2,6 +2,9 @@
 
 from typing import Any, NoReturn
 
+# Pickles of release 0.1 look for it here.
+from torch_npu.npu._task_groups import ExternalEvent as ExternalEvent
+
 _NO_ALLOCATOR = "the backing device's allocator owns the memory, and it cannot be replaced"
 _NO_HISTORY = "memory is counted, not traced. Use memory_stats()"
 _NO_CANN = "it calls into CANN, which is not installed"
