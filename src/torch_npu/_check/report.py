@@ -72,7 +72,8 @@ class Report:
                 known.count += found.count
                 examples = dict.fromkeys(known.examples + found.examples)
                 known.examples = list(examples)[:EXAMPLES_KEPT]
-        fullest = max(records, key=lambda r: r["peak"], default={"peak": 0, "memory": None})
+        nothing: dict[str, Any] = {"peak": 0, "memory": None}
+        fullest = max(records, key=lambda record: record["peak"], default=nothing)
         users = [record for record in records if record["used_npu"]]
         return cls(
             chip,

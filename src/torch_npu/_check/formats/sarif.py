@@ -5,12 +5,12 @@ import os
 from typing import Any
 from urllib.parse import quote
 
-import torch_npu
 from torch_npu._check.formats import layout
 from torch_npu._check.outcome import Outcome
 from torch_npu._check.report import Finding
 from torch_npu._chip.declaration import Rule
 from torch_npu._chip.verdicts import all_rules
+from torch_npu.utils.collect_env import get_torch_npu_version
 
 OPENING = r'\s*\{\s*"version":\s*"2\.1\.0",.*?"driver":\s*\{\s*"name":\s*"torch-npu"'
 
@@ -26,7 +26,7 @@ def as_sarif(outcome: Outcome) -> str:
     ids = sorted({item.finding.rule for item in items})
     driver = {
         "name": "torch-npu",
-        "version": torch_npu.__version__,
+        "version": get_torch_npu_version(),
         "rules": [_rule(all_rules()[id]) for id in ids],
     }
     invocation = {
