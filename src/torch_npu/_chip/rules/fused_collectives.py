@@ -240,6 +240,8 @@ def _(
     gmm_weight: Tensor, ep_world_size: int, send_counts: list[int], recv_counts: list[int]
 ) -> bool:
     """a fused all-to-all with too many experts, or without a count for each"""
+    if gmm_weight.dim() != 3:
+        return False
     experts = len(gmm_weight)
     return (
         experts > 32 or not len(send_counts) == len(recv_counts) == experts * ep_world_size <= 256
