@@ -1,6 +1,7 @@
 """Limits of the operators that choose experts, and that sort tokens by expert and back."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,7 +23,7 @@ _TOKENS, _EXPERTS = "ones(4, 32)", "ones(4, 2, dtype='int32')"
 _ORDER = "torch.arange(8).int().npu()"
 
 
-def _checked_in(file: str) -> dict[str, object]:
+def _checked_in(file: str) -> dict[str, Any]:
     return {"source": f"op-plugin, {file}", "chips": ALL}
 
 
