@@ -30,7 +30,13 @@ _ROW_STEP = 89
 _USE_TRIANGLE = "Pass torch.ones(2048, 2048).triu(1).bool(), in which True hides a key."
 
 _BAND = {"pre_tokens": "pre_tockens", "next_tokens": "next_tockens"}
-_FUSED = [Renamed(TRAINING[0], _BAND), TRAINING[1], Renamed(TRAINING[2], _BAND), *INFERENCE, PROMPT]
+_FUSED: list[str | Renamed] = [
+    Renamed(TRAINING[0], _BAND),
+    TRAINING[1],
+    Renamed(TRAINING[2], _BAND),
+    *INFERENCE,
+    PROMPT,
+]
 _CAUSAL = BATCHED.using(atten_mask="causal_mask()", sparse_mode=2)
 
 fused = Limits(
