@@ -4,7 +4,7 @@ import pytest
 
 from torch_npu._backing import Cpu, Cuda, Off, choose
 from torch_npu._chip import chip_in
-from torch_npu._runtime.settings import Settings
+from torch_npu._runtime.settings import Settings, cache_folder
 
 
 def test_defaults():
@@ -26,6 +26,12 @@ def test_other_settings_as_people_type_them():
     settings = Settings.parse(typed)
     assert (settings.backing, settings.limits) == ("cuda", "warn")
     assert settings.tune_bank == Path.home() / "bank"
+
+
+@pytest.mark.parametrize("text", ["/my cache", " /my cache ", "/my cache/\r\n"])
+def test_the_cache_folder_as_people_type_it(monkeypatch, text):
+    monkeypatch.setenv("XDG_CACHE_HOME", text)
+    assert cache_folder() == Path("/my cache/torch-npu-anywhere")
 
 
 @pytest.mark.parametrize(("text", "count"), [("3", 1), (" 0, 1,5 \r", 3), ("0,1,", 2), ("", 0)])

@@ -15,9 +15,9 @@ def test_build_then_info():
     assert built == total
 
 
-def test_info_reports_every_problem_where_the_device_cannot_start():
+def test_info_reports_every_problem_where_the_device_cannot_start(tmp_path):
     code = "import sys, _torch_npu_entry; sys.argv[1:] = ['info']; _torch_npu_entry.main()"
-    done = run_python(code, check=False, CXX="no-such-c++")
+    done = run_python(code, check=False, CXX="no-such-c++", XDG_CACHE_HOME=str(tmp_path))
     assert done.returncode == 1
     assert "chip      Ascend910B3" in done.stdout
     assert "compiler  problem: CXX names 'no-such-c++'" in done.stdout

@@ -142,3 +142,27 @@ def test_a_failed_build_shows_the_compiler_output(target):
     target.units[0][0].write_text("#error out of cheese\n")
     with pytest.raises(BuildError, match="out of cheese"):
         ensure_built(target)
+
+
+@pytest.mark.parametrize("chosen", ["", "no-such-c++"])
+def test_a_warm_cache_needs_no_compiler(target, monkeypatch, chosen):
+    library = ensure_built(target)
+    use_compiler(monkeypatch, chosen)
+    monkeypatch.setenv("PATH", "")
+    assert ensure_built(target) == library
+    target.units[0][0].write_text(SOURCE + "\n")
+    with pytest.raises(BuildError, match=r"apt install g\+\+"):
+        ensure_built(target)
+
+
+@pytest.mark.parametrize("flags", ["--no-such-flag", "-lno-such-library", "-DOPEN='quote"])
+def test_bad_flags_name_their_variable(target, monkeypatch, flags):
+    monkeypatch.setenv("TORCH_NPU_CXXFLAGS", flags)
+    with pytest.raises(BuildError, match="TORCH_NPU_CXXFLAGS"):
+        ensure_built(target)
+
+
+def test_a_compiler_that_cannot_be_split_into_words_names_its_variable(target, monkeypatch):
+    use_compiler(monkeypatch, "'c++")
+    with pytest.raises(BuildError, match="CXX="):
+        ensure_built(target)

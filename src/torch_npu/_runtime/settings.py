@@ -42,7 +42,8 @@ def settings() -> Settings:
 
 
 def cache_folder() -> Path:
-    return platformdirs.user_cache_path("torch-npu-anywhere")
+    home = Path(os.environ.get("XDG_CACHE_HOME", "").strip())  # platformdirs may keep the spaces
+    return (home if home.is_absolute() else platformdirs.user_cache_path()) / "torch-npu-anywhere"
 
 
 def choice(

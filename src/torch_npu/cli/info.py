@@ -8,8 +8,8 @@ import torch
 
 from torch_npu._backing import GPU_RULE, Off, backing
 from torch_npu._chip import chosen_chip
-from torch_npu._runtime.native.cache import entry_for, find_library
-from torch_npu._runtime.native.compiler import compiler_version
+from torch_npu._runtime.native.cache import find_built
+from torch_npu._runtime.native.compiler import NoCompiler, compiler_version
 from torch_npu._runtime.native.targets import all_targets
 from torch_npu._runtime.settings import cache_folder, settings
 
@@ -21,7 +21,7 @@ def info() -> None:
         "chip": _chip,
         "backing": _backing,
         "torch": lambda: f"{torch.__version__}, {torch.backends.cpu.get_cpu_capability()}",
-        "compiler": compiler_version,
+        "compiler": _compiler,
         "cache": lambda: str(cache_folder()),
         "compiled": _compiled,
         "package": _package,
@@ -48,9 +48,18 @@ def _backing() -> str:
     return f"{chosen.type}, {chosen.npu_count} npu device(s)"
 
 
+def _compiler() -> str:
+    try:
+        return compiler_version()
+    except NoCompiler:
+        if all(map(find_built, all_targets())):
+            return "none, and none is needed"
+        raise
+
+
 def _compiled() -> str:
     targets = all_targets()
-    built = sum(find_library(entry_for(target)) is not None for target in targets)
+    built = sum(find_built(target) is not None for target in targets)
     hint = "" if built == len(targets) else " (`torch-npu build` compiles the rest)"
     return f"{built} of {len(targets)} libraries{hint}"
 

@@ -11,6 +11,7 @@ import torch
 
 from torch_npu._runtime.native.compiler import (
     BuildError,
+    NoCompiler,
     compile_target,
     compiler_version,
     flags_for,
@@ -19,10 +20,11 @@ from torch_npu._runtime.native.targets import Target
 from torch_npu._runtime.settings import cache_folder
 
 
-def entry_for(target: Target) -> Path:
+def entry_for(target: Target, compiler: str | None = None) -> Path:
     """The folder for this target, named after everything that its machine code depends on."""
     key = hashlib.sha256()
-    key.update(repr((torch.__version__, torch.version.git_version, compiler_version())).encode())
+    compiler = compiler_version() if compiler is None else compiler
+    key.update(repr((torch.__version__, torch.version.git_version, compiler)).encode())
     key.update(repr(flags_for(target)).encode())
     for source in (*target.headers, *(source for unit in target.units for source in unit)):
         key.update(source.read_bytes())
@@ -37,13 +39,34 @@ def find_library(entry: Path) -> Path | None:
     return None
 
 
-def ensure_built(target: Target) -> Path:
-    entry = entry_for(target)
+def find_built(target: Target) -> Path | None:
+    """What this machine's compiler has built. If there is none, as in a slim image, any one's."""
     try:
-        return find_library(entry) or _build_once(target, entry)
+        compilers = [compiler_version()]
+    except NoCompiler:
+        notes = sorted(_compiler_notes().glob("*"))
+        compilers = [note.read_text("utf-8", "replace") for note in notes]
+    libraries = (find_library(entry_for(target, compiler)) for compiler in compilers)
+    return next(filter(None, libraries), None)
+
+
+def _compiler_notes() -> Path:
+    """Holds the version of each compiler that has built here, which entries are keyed on."""
+    return cache_folder() / "native" / "compilers"
+
+
+def _note_compiler() -> None:
+    version = compiler_version().encode()
+    _compiler_notes().mkdir(exist_ok=True)
+    (_compiler_notes() / hashlib.sha256(version).hexdigest()[:16]).write_bytes(version)
+
+
+def ensure_built(target: Target) -> Path:
+    try:
+        return find_built(target) or _build_once(target, entry_for(target))
     except OSError as error:
         raise BuildError(
-            f"torch_npu cannot use its build cache {entry.parent}: {error}. "
+            f"torch_npu cannot use its build cache {cache_folder()}: {error}. "
             "Set XDG_CACHE_HOME to a folder that you can write to."
         ) from error
 
@@ -67,6 +90,7 @@ def _build(target: Target, entry: Path) -> Path:
     with tempfile.TemporaryDirectory(prefix=f"{entry.name}.building-", dir=entry.parent) as folder:
         built = Path(folder, "library.so")
         compile_target(target, built)
+        _note_compiler()
         entry.mkdir()
         library = built.rename(entry / f"{_checksum(built)}.so")
     print(

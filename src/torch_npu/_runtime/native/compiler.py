@@ -21,17 +21,29 @@ class BuildError(RuntimeError):
     """The C++ sources could not be compiled or cached."""
 
 
+class NoCompiler(BuildError):
+    """Nothing can be built, but what is cached still works."""
+
+
+def _words_of(variable: str) -> list[str]:
+    text = os.environ.get(variable, "")
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise BuildError(f"{variable}={text!r} cannot be split into words: {error}") from None
+
+
 @functools.cache
 def compiler_command() -> tuple[str, ...]:
-    chosen = shlex.split(os.environ.get("CXX", ""))
+    chosen = _words_of("CXX")
     if chosen:
         if not shutil.which(chosen[0]):
-            raise BuildError(f"CXX names {chosen[0]!r}, which was not found. {_INSTALL_HINT}")
+            raise NoCompiler(f"CXX names {chosen[0]!r}, which was not found. {_INSTALL_HINT}")
         return tuple(chosen)
     for name in ("c++", "g++", "clang++"):
         if shutil.which(name):
             return (name,)
-    raise BuildError(f"torch_npu compiles on first use, but found no C++ compiler. {_INSTALL_HINT}")
+    raise NoCompiler(f"torch_npu compiles on first use, but found no C++ compiler. {_INSTALL_HINT}")
 
 
 @functools.cache
@@ -47,7 +59,7 @@ def flags_for(target: Target) -> list[str]:
         "-DNDEBUG",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         *target.flags,
-        *shlex.split(os.environ.get("TORCH_NPU_CXXFLAGS", "")),
+        *_words_of("TORCH_NPU_CXXFLAGS"),
     ]
 
 
@@ -83,5 +95,8 @@ def _run(*arguments: str) -> str:
     command = [*compiler_command(), *arguments]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
-        raise BuildError(f"`{shlex.join(command)}` failed. {_INSTALL_HINT}\n{done.stderr[:6000]}")
+        hint = _INSTALL_HINT
+        if added := [flag for flag in _words_of("TORCH_NPU_CXXFLAGS") if flag in arguments]:
+            hint = f"TORCH_NPU_CXXFLAGS adds {shlex.join(added)}: try without it."
+        raise BuildError(f"`{shlex.join(command)}` failed. {hint}\n{done.stderr[:6000]}")
     return done.stdout
