@@ -10,6 +10,7 @@ from tests.support import run_python
 def test_importing_torch_starts_the_device_and_nothing_heavy():
     run_python("""
         import sys, torch
+        assert not [name for name in sys.modules if name.startswith("torch_npu._chip.rules.")]
         assert torch.ones(2).npu().sum().item() == 2
         assert not {"torch._dynamo", "torch._inductor", "sympy", "triton"} & set(sys.modules)
     """)
@@ -20,7 +21,7 @@ def test_importing_torch_npu_first():
     assert done.stderr == ""
 
 
-def test_a_failure_is_a_warning_for_torch_and_an_error_for_torch_npu():
+def test_a_wrong_setting_is_a_warning_for_torch_and_an_error_for_torch_npu():
     code = (
         "import torch; print(torch.ones(2).sum().item(), hasattr(torch, 'npu')); import torch_npu"
     )
@@ -28,6 +29,30 @@ def test_a_failure_is_a_warning_for_torch_and_an_error_for_torch_npu():
     assert done.stdout == "2.0 False\n"
     assert "UserWarning: torch_npu could not start" in done.stderr
     assert done.stderr.splitlines()[-1].startswith("ValueError: TORCH_NPU_SOC='H100'")
+
+
+def test_without_a_core_the_import_works_and_a_use_gives_the_cause(tmp_path):
+    code = """
+        import pytest, torch, torch_npu
+        from transformers.utils import is_torch_npu_available
+        assert not torch.npu.is_available() and not is_torch_npu_available()
+        assert torch.accelerator.current_accelerator() is None
+        for use in (torch.ones(1).npu, torch.nn.ReLU().npu, torch.npu.current_stream):
+            with pytest.raises(RuntimeError, match="no npu device: CXX names 'no-such-c'"):
+                use()
+    """
+    done = run_python(code, CXX="no-such-c", XDG_CACHE_HOME=str(tmp_path))
+    assert done.stderr.count("torch_npu could not start") == 1
+
+
+def test_another_outside_device_keeps_its_place():
+    code = """
+        import torch
+        torch.utils.rename_privateuse1_backend("other")
+        import torch_npu
+        assert torch.device("other").type == "other" and not torch_npu.npu.is_available()
+    """
+    assert "other has taken it" in run_python(code, TORCH_DEVICE_BACKEND_AUTOLOAD="0").stderr
 
 
 def test_a_gpu_is_never_taken_over_unasked():
@@ -51,6 +76,10 @@ def test_no_visible_devices_leaves_the_cpu_working():
         x = torch.ones(2, requires_grad=True)
         x.square().sum().backward()
         torch.optim.Adam([x]).step()
+        from torch import distributed as dist
+        dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
+        dist.all_reduce(x.grad)
+        assert dist.new_group(backend="cpu:gloo").name() == "gloo"
         print("trained")
         x.npu()
     """

@@ -9,13 +9,23 @@ from torch_npu._backing.cpu import Cpu, Off, has_matrix_units
 from torch_npu._backing.cuda import Cuda, count_gpus
 from torch_npu._runtime.settings import MAX_DEVICES, Settings, settings
 
-__all__ = ["GPU_RULE", "Backing", "Off", "backing", "backing_of", "count_gpus", "has_matrix_units"]
+__all__ = [
+    "GPU_RULE",
+    "Backing",
+    "Off",
+    "backing",
+    "backing_of",
+    "count_gpus",
+    "give_up",
+    "has_matrix_units",
+]
 
 GPU_RULE = (
     "torch_npu is off, because this machine has a GPU and PyTorch allows one accelerator in a "
     "process. Set TORCH_NPU_BACKING=cuda or cpu to get the npu device, or off to hide this warning."
 )
 _BY_DEVICE_TYPE = {kind.type: kind() for kind in (Cpu, Cuda)}
+_failure: Exception | None = None
 
 
 def choose(wanted: Settings, gpus: int, other_accelerator: bool = False) -> Backing:
@@ -36,7 +46,16 @@ def choose(wanted: Settings, gpus: int, other_accelerator: bool = False) -> Back
 
 @functools.cache
 def backing() -> Backing:
+    if _failure:
+        return Off(failure=_failure)
     return choose(settings(), count_gpus(), torch.xpu.is_available())
+
+
+def give_up(failure: Exception) -> None:
+    """Turn the device off, because it could not start."""
+    global _failure
+    _failure = failure
+    backing.cache_clear()
 
 
 def backing_of(tensor: torch.Tensor) -> Backing:

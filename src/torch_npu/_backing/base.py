@@ -31,7 +31,7 @@ class Backing(ABC):
     profiler_activities: ClassVar[tuple[torch.profiler.ProfilerActivity, ...]] = ()
 
     def start(self) -> None:  # noqa: B027
-        """Prepare the backing device, before the core first uses it."""
+        """Prepare the backing device. This waits for the npu's first use."""
 
     @abstractmethod
     def device(self, npu: int) -> torch.device:

@@ -63,6 +63,7 @@ class Off(Cpu):
 
     type = "off"
     unasked: bool = False
+    failure: Exception | None = None  #: why the device could not start
 
 
 def has_matrix_units(dtype: torch.dtype) -> bool:

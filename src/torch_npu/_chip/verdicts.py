@@ -12,6 +12,7 @@ from torch_npu._chip.binding import Binding, bindings_of
 from torch_npu._chip.declaration import ANY, EVENTS, RULES, Rule, When
 from torch_npu._chip.scope import is_judged, unjudged
 from torch_npu._chip.tensors import is_traced, tensors_in
+from torch_npu._runtime.deferred import Deferred
 from torch_npu._runtime.discovery import import_all
 from torch_npu._runtime.native import core
 from torch_npu._runtime.settings import settings
@@ -39,6 +40,7 @@ MALFORMED: tuple[type[Exception], ...] = (ArithmeticError, AttributeError, Looku
 
 _bindings: dict[str, list[Binding]] = {}
 _warned: set[Rule] = set()
+_arming = Deferred()
 
 
 def all_rules() -> dict[str, Rule]:
@@ -72,6 +74,12 @@ def arm(new_recorder: Callable[[Breach], bool | None] | None = None) -> None:
     core().set_screens(_judge_for_core, screens)
 
 
+def arm_when_needed() -> Callable[[], None]:
+    """Put `arm` off, since it imports every rule, until a verdict or the result is called for."""
+    _arming.steps.append(lambda: _bindings or arm(recorder))
+    return _arming.finish
+
+
 def _screen(bindings: list[Binding]) -> Any:
     whens = [binding.rule.when or When() for binding in bindings]
     return core().Screen(
@@ -85,6 +93,7 @@ def _screen(bindings: list[Binding]) -> Any:
 
 def judge(operator: str, arguments: Mapping[str, Any], computes: bool = False) -> list[Rule]:
     """Report and return the rules that an event, or a call of one overload, breaks."""
+    _arming.finish()
     bindings = _bindings.get(operator, []) + (_bindings.get(ANY, []) if computes else [])
     if not (bindings and is_judged()):
         return []
@@ -117,7 +126,7 @@ def _judge_for_core(operator: str, arguments: dict[str, Any], computes: bool) ->
 
 def report(id: str, what: str = "", arguments: Sequence[Any] = ()) -> None:
     """For a rule without a predicate: the calling code has seen it broken."""
-    if holds(rule := RULES[id]):
+    if holds(rule := RULES.get(id) or all_rules()[id]):
         _act_on(Breach(rule, what or rule.what, arguments, what))
 
 

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import torch
+
 from torch_npu._backing import backing, count_gpus
 from torch_npu._patches import Function, patch, wrap
+from torch_npu._runtime.untraced import keep_untraced
 
 
 @patch("torch.autograd:set_multithreading_enabled")
@@ -12,6 +15,21 @@ def _(autograd: Any) -> None:
     thread, and with it a second OpenMP pool that fights the first for the same cores."""
     if backing().is_synchronous:
         autograd.set_multithreading_enabled(False)
+
+
+class _EngineInCallersThread(torch._C._ImperativeEngine):
+    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+        with torch.autograd.set_multithreading_enabled(False):
+            return super().run_backward(*args, **kwargs)
+
+
+@patch("torch.autograd:Variable._execution_engine")
+def _(autograd: Any) -> None:
+    """On the CPU backing, any other thread runs its own backward passes too. Autograd's threads do
+    not survive a fork, and one that is still tidying up at exit aborts the process."""
+    if backing().is_synchronous:
+        keep_untraced(_EngineInCallersThread.run_backward, with_callees=False)
+        autograd.Variable._execution_engine = _EngineInCallersThread()
 
 
 @wrap("torch.autograd:_engine_run_backward", when=count_gpus)

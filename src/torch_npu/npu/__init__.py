@@ -30,8 +30,10 @@ _lazy_init = devices.init
 
 
 def __getattr__(name: str) -> _Any:
-    if name == "_initialized":  # activation checkpointing keeps the RNG state only if this is true
-        return devices.is_initialized()
+    # Activation checkpointing keeps the RNG state only if this is true, and raises if it turns true
+    # during a forward pass, as compiling a function of CPU tensors would make it.
+    if name == "_initialized":
+        return devices.is_available()
     if name == "default_generators":
         return tuple(map(random._generator, range(devices.device_count())))
     raise AttributeError(f"module 'torch_npu.npu' has no attribute {name!r}")

@@ -10,9 +10,10 @@ from typing import NoReturn, TypeVar
 
 import torch
 
-from torch_npu._backing import backing
+from torch_npu._backing import Off, backing
 from torch_npu._chip import chosen_chip
 from torch_npu._chip.verdicts import report
+from torch_npu._runtime.deferred import Deferred
 from torch_npu._runtime.native import core
 from torch_npu._runtime.observers import set_observer
 
@@ -40,6 +41,8 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 #: What `synchronize` waits for beside the backing device, such as collectives on threads.
 background_waits: list[Callable[[], None]] = []
+#: What the import leaves for the first use of the device.
+first_use = Deferred()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,14 +79,23 @@ def device_count() -> int:
     return backing().npu_count
 
 
+@_constant
 def init() -> None:
-    """Raise unless there is an npu. PyTorch calls this before the first npu tensor."""
-    if not is_available():
-        raise RuntimeError(
-            "There is no npu device. TORCH_NPU_BACKING must be cpu or cuda on a machine with a "
-            "GPU, and ASCEND_RT_VISIBLE_DEVICES must not be empty."
-        )
+    """Initialize the device, or say why there is none. The first npu tensor does this too."""
+    _check_available()
+    first_use.finish()
     _watch_forks()
+
+
+def _check_available() -> None:
+    if is_available():
+        return
+    if isinstance(chosen := backing(), Off) and chosen.failure:
+        raise RuntimeError(f"There is no npu device: {chosen.failure}") from chosen.failure
+    raise RuntimeError(
+        "There is no npu device. TORCH_NPU_BACKING must be cpu or cuda on a machine with a "
+        "GPU, and ASCEND_RT_VISIBLE_DEVICES must not be empty."
+    )
 
 
 @functools.cache
@@ -99,11 +111,18 @@ def _refuse_forked_use(*_: object) -> None:
 
 @_constant
 def is_initialized() -> bool:
-    return is_available()
+    """Whether the device has been used. Until then, the process may fork."""
+    return is_available() and not first_use.steps
 
 
 def current_device() -> int:
     init()
+    return _selected_index()
+
+
+def _selected_index() -> int:
+    """Seeding, and asking for a name or for memory statistics, do not initialize a chip."""
+    _check_available()
     index: int = core().current_device()
     return index
 
@@ -117,7 +136,7 @@ def device_index(device: Device) -> int:
             raise ValueError(f"Expected a npu device, but got: {device}")
         device = device.index
     if device is None:
-        return current_device()
+        return _selected_index()
     if not isinstance(device, int):
         raise TypeError(f"Expected a device or its index, but got {device!r}")
     if not 0 <= device < device_count():
@@ -161,6 +180,7 @@ class device_of(device):
 def synchronize(device: Device = None) -> None:
     """Wait for all work on a device."""
     index = device_index(device)
+    init()
     check_not_capturing("synchronize()")
     for wait in background_waits:
         wait()
@@ -191,6 +211,7 @@ def can_device_access_peer(device_id: Device, peer_device_id: Device) -> bool:
 def get_device_properties(device_name: Device = None) -> DeviceProperties:
     """The figures of the chip that TORCH_NPU_SOC names, not those of the backing device."""
     device_index(device_name)
+    first_use.finish()
     chip = chosen_chip()
     return DeviceProperties(
         chip.name, chip.memory, chip.cube_cores, chip.vector_cores, chip.l2_cache
@@ -199,7 +220,8 @@ def get_device_properties(device_name: Device = None) -> DeviceProperties:
 
 @_constant
 def get_device_name(device_name: Device = None) -> str:
-    return get_device_properties(device_name).name
+    device_index(device_name)
+    return chosen_chip().name
 
 
 def get_device_capability(device: object = None) -> tuple[int, int] | None:
