@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from torch.distributed import distributed_c10d as c10d
+from torch.distributed.device_mesh import init_device_mesh
 
+from torch_npu import npu
 from torch_npu._patches import Function, patch, wrap
 from torch_npu.distributed import is_hccl_available
 
@@ -24,13 +26,49 @@ def _(c10d: Any) -> None:
         setattr(c10d._ProcessGroupWrapper, name, property(attrgetter(f"wrapped_pg.{name}")))
 
 
+@wrap("torch.distributed.distributed_c10d:BackendConfig.__init__")
+def _(original: Function, self: Any, backend: str) -> None:
+    """A group that names no backend gets Gloo for CPU tensors, beside hccl for npu tensors. PyTorch
+    would give it only the accelerator's."""
+    if backend == c10d.Backend.UNDEFINED:
+        backend = "cpu:gloo,npu:hccl" if npu.is_available() else "cpu:gloo"
+    original(self, backend)
+
+
+@wrap("torch.distributed:ProcessGroup.barrier")
+def _(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """In a group for CPU tensors, `barrier(device_ids=...)` does not look for npu's backend."""
+    options = kwargs.get("opts")
+    if options and options.device.type == "npu" and torch.device("npu") not in self._device_types:
+        options.device = torch.device("cpu")
+    return original(self, *args, **kwargs)
+
+
+@wrap("torch.distributed.fsdp._fully_shard._fully_shard:fully_shard")
+def _(original: Function, module: Any, **options: Any) -> Any:
+    """Given no mesh, a model stays on the CPU if the default group has no backend for npu tensors.
+    PyTorch would move it to the accelerator all the same."""
+    if options.get("mesh") is None and _is_for_the_cpu(module):
+        options["mesh"] = init_device_mesh("cpu", (c10d.get_world_size(),))
+    return original(module, **options)
+
+
+def _is_for_the_cpu(modules: Any) -> bool:
+    if not c10d.is_initialized() or "npu:" in c10d.get_backend_config():
+        return False
+    model = torch.nn.ModuleList(modules if isinstance(modules, list) else [modules])
+    return all(parameter.device.type != "npu" for parameter in model.parameters())
+
+
 @wrap("torch.distributed.distributed_c10d:_new_process_group_helper")
 def _(original: Function, *args: Any, **kwargs: Any) -> Any:
-    """Repairs groups that have hccl. Given no backend or several, PyTorch before 2.14 makes the
-    default one that the group does not have. It also leaves the world's list of ranks empty in all
+    """Repairs a group's default backend, which PyTorch before 2.14 gets wrong for no backend or a
+    list of them, once hccl is registered. It also leaves the world's list of ranks empty in all
     but the process's first Gloo group, which may be hccl's, and a split reads past its end."""
     group, store = original(*args, **kwargs)
     backends = c10d._world.pg_backend_config.get(group, "").split(",")
+    if backends == ["cpu:gloo"]:
+        group._set_default_backend(c10d.ProcessGroup.BackendType.GLOO)
     if "npu:hccl" in backends:
         group._set_default_backend(c10d.ProcessGroup.BackendType.CUSTOM)
         if "cpu:gloo" in backends:
