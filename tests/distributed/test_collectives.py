@@ -53,6 +53,37 @@ def test_reductions(rank, size):
 
 
 @on_every_rank
+def test_extremes_keep_a_nan_from_any_rank(rank, size):
+    for dtype, width, op in itertools.product(REDUCED[:3], WIDTHS, [ReduceOp.MAX, ReduceOp.MIN]):
+        inputs = [data(peer, size, width, dtype=dtype) / 7 for peer in range(size)]
+        for peer, values in enumerate(inputs):
+            values[peer, :2] = torch.tensor([(-1) ** peer * torch.nan, (-1) ** peer * torch.inf])
+        expected = functools.reduce(FOLDS[op], inputs)
+        everywhere, at_root, part = inputs[rank].clone(), inputs[rank].clone(), expected[0] * 0
+        dist.all_reduce(everywhere, op)
+        dist.reduce(at_root, 1, op)
+        dist.reduce_scatter_tensor(part, inputs[rank].flatten(), op)
+        wanted = expected, expected if rank == 1 else inputs[rank], expected[rank]
+        assert_close((everywhere, at_root, part), wanted, rtol=0, atol=0, equal_nan=True)
+
+
+@on_every_rank
+def test_results_reach_negative_and_conjugate_views(rank, size):
+    for width in WIDTHS:
+        inputs = [data(peer, width) for peer in range(size)]
+        largest, sent = (torch._neg_view(-inputs[rank]) for _ in range(2))
+        dist.all_reduce(largest, ReduceOp.MAX, async_op=True).wait()
+        dist.broadcast(sent, 1)
+        whole = torch._neg_view(torch.empty(size * width).npu())
+        dist.all_gather_into_tensor(whole, inputs[rank])
+        same((largest, sent, whole), (torch.stack(inputs).amax(0), inputs[1], torch.cat(inputs)))
+
+    turned = torch.zeros(size, dtype=torch.cfloat).npu().conj()
+    dist.group.WORLD._allgather_base(turned, torch.tensor([1j * rank]).npu()).wait()
+    assert turned.cpu().resolve_conj().tolist() == [1j * peer for peer in range(size)]
+
+
+@on_every_rank
 def test_a_large_all_reduce(rank, size):
     ramp = torch.arange(2**20 + 1).npu()
     total = ramp * (rank + 1)

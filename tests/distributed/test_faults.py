@@ -92,6 +92,32 @@ def test_every_rank_hears_of_a_disagreement(rank, size):
 
 
 @on_every_rank
+def test_a_failure_that_nobody_waited_for_is_raised_once_by_what_covers_it(rank, size):
+    for cover in (
+        lambda: dist.all_reduce(ones(2), async_op=True).wait(),
+        lambda: dist.all_reduce(ones(2), async_op=True).get_future().wait(),
+        lambda: dist.all_reduce(ones(2)),
+        dist.barrier,
+        torch.npu.synchronize,
+    ):
+        before = dist.all_reduce(ones(2), async_op=True)
+        failed = dist.all_reduce(ones(4 + (rank == 1)), async_op=True)
+        with pytest.raises(RuntimeError, match=r"an earlier .* which expects 5"):
+            cover()
+        before.wait()
+        dist.barrier()
+        torch.npu.synchronize()
+        with pytest.raises(RuntimeError, match="which expects 5"):
+            failed.wait()
+    if rank == 0:
+        dist.send(ones(4), 1)
+    if rank == 1:
+        dist.irecv(ones(3), 0)
+        with pytest.raises(RuntimeError, match="rank 0 sends 4 elements"):
+            torch.npu.synchronize()
+
+
+@on_every_rank
 def test_a_message_that_does_not_fit(rank, size):
     for wrong in (ones(3), ones(5), ones(4, dtype=torch.int32)):
         if rank == 0:

@@ -14,6 +14,7 @@ from torch._C import _distributed_c10d as c10d
 
 from torch_npu._ops.collective._group import GROUPS
 from torch_npu._runtime.native import hccl
+from torch_npu.distributed import _lazy_views
 from torch_npu.distributed._calls import Calls
 from torch_npu.distributed._engine import Engine
 from torch_npu.distributed._gloo import GlooEngine
@@ -157,3 +158,4 @@ def _drain_all() -> None:
 
 
 background_waits.append(_drain_all)
+_lazy_views.register()

@@ -32,22 +32,31 @@ class Transfer(Protocol):
 class HostTransfer:
     def __init__(self) -> None:
         self._future: futures.Future[None] = futures.Future()
+        self._earlier: list[HostTransfer] = []
+        self._is_heard = False
 
-    def run(self, job: Job) -> None:
+    def run(self, job: Job, failures: list["HostTransfer"]) -> None:
+        """`failures` are the lane's that nobody has heard of. Waiting for this covers them too."""
+        failures[:] = self._earlier = [failure for failure in failures if not failure._is_heard]
         try:
             job()
         except Exception as error:
-            # Nobody is obliged to wait for it, and then this is the only trace.
+            # The program may end without any wait, and then this is the only trace.
             _log.warning("an asynchronous hccl call failed: %s", error)
+            self._earlier = []  # its own error comes first, and they are left to the next wait
+            failures.append(self)
             self._future.set_exception(error)
         else:
             self._future.set_result(None)
 
     def wait(self, timeout: timedelta | None) -> None:
         try:
-            self._future.result(timeout.total_seconds() if timeout else None)
+            error = self._future.exception(timeout.total_seconds() if timeout else None)
         except futures.TimeoutError:
             raise dist.DistBackendError(f"hccl: timed out after waiting for {timeout}") from None
+        self._is_heard = True
+        if error := error or _unheard_error(self._earlier):
+            raise error
 
     def is_completed(self) -> bool:
         return self._future.done()
@@ -57,10 +66,22 @@ class HostTransfer:
 
     def when_done(self, listener: Listener) -> None:
         def report(future: futures.Future[None]) -> None:
-            error = future.exception()
+            error = future.exception() or _unheard_error(self._earlier)
             listener(None if error is None else str(error))
 
+        self._is_heard = True
         self._future.add_done_callback(report)
+
+
+def _unheard_error(failures: Sequence[HostTransfer]) -> Exception | None:
+    """The first one's error. All count as heard from now on, so that the group stays usable."""
+    unheard = [failure for failure in failures if not failure._is_heard]
+    for failure in unheard:
+        failure._is_heard = True
+    if not unheard:
+        return None
+    cause = unheard[0]._future.exception()
+    return dist.DistBackendError(f"an earlier asynchronous hccl call failed: {cause}")
 
 
 class Together:
@@ -99,17 +120,19 @@ class ThreadLane:
         # A daemon: a rank that fails with a receive outstanding must still be able to exit.
         self._thread = threading.Thread(target=self._serve, name="hccl", daemon=True)
         self._submitting = threading.Lock()
+        self._failures: list[HostTransfer] = []
 
     def submit(self, job: Job, blocking: bool) -> Transfer:
         transfer = HostTransfer()
         if threading.current_thread() is self._thread:
             # From a future's callback, as in DDP's PowerSGD hook, which would wait on itself.
-            transfer.run(job)
+            transfer.run(job, self._failures)
             return transfer
         with self._submitting:
             if blocking:
                 self._jobs.join()
-                job()
+                job()  # even after a failure, since the other ranks may have heard of theirs
+                self.drain()
                 return Together()
             if self._thread.ident is None:
                 self._thread.start()
@@ -119,6 +142,8 @@ class ThreadLane:
     def drain(self) -> None:
         if threading.current_thread() is not self._thread:
             self._jobs.join()
+            if error := _unheard_error(self._failures):
+                raise error
 
     def close(self, grace: float) -> None:
         """End the thread after its jobs, waiting at most `grace` seconds for that."""
@@ -135,7 +160,7 @@ class ThreadLane:
         # A function of its own, so that an idle thread holds no tensors of its last job.
         item = self._jobs.get()
         if item is not None:
-            item[0].run(item[1])
+            item[0].run(item[1], self._failures)
         return item is not None
 
 

@@ -36,6 +36,11 @@ def fold(parts: Tensor, op: Any, output: Tensor) -> None:
         _COMBINE[op](output, part, out=output)
 
 
+def _flip_negatives(bits: Tensor) -> Tensor:
+    """Between sign and magnitude, as in a float, and two's complement. It is its own inverse."""
+    return bits ^ ((bits >> (8 * bits.itemsize - 1)) & torch.iinfo(bits.dtype).max)
+
+
 class Reduction(NamedTuple):
     kind: Any  #: a member of ReduceOp
     factor: float | Tensor | None = None  #: of PREMUL_SUM
@@ -56,6 +61,8 @@ class Reduction(NamedTuple):
             return carried * self.factor.to(flat.device).reshape(())
         if self.factor is not None:
             return carried * self.factor
+        if self._orders_floats(flat):
+            return self._ordinals(carried)
         return carried ^ _SIGN_BIT if self._orders_unsigned(flat) else carried
 
     def finish(self, output: Tensor, reduced: Tensor, ranks: int) -> None:
@@ -65,8 +72,24 @@ class Reduction(NamedTuple):
             reduced.div_(ranks, rounding_mode=None if exact else "trunc")
         if self._orders_unsigned(output):
             reduced ^= _SIGN_BIT
+        if self._orders_floats(output):
+            wide = torch.float64 if reduced.itemsize == 8 else torch.float32
+            reduced = _flip_negatives(reduced).view(wide)
         if reduced is not output:
             output.copy_(reduced)
+
+    def _orders_floats(self, flat: Tensor) -> bool:
+        # The engines keep or drop a NaN by which rank it came from.
+        return flat.is_floating_point() and self.kind in (ReduceOp.MIN, ReduceOp.MAX)
+
+    def _ordinals(self, floats: Tensor) -> Tensor:
+        """Integers that sort as `floats` do, with NaN at the end that wins."""
+        bits = (
+            floats.view(torch.int64) if floats.itemsize == 8 else floats.float().view(torch.int32)
+        )
+        ends = torch.iinfo(bits.dtype)
+        winner = ends.max if self.kind == ReduceOp.MAX else ends.min
+        return _flip_negatives(bits).masked_fill_(floats.isnan(), winner)
 
     def _orders_unsigned(self, flat: Tensor) -> bool:
         # With the sign bit flipped, int64 sorts as uint64 does.
