@@ -28,8 +28,10 @@ def tokens(count):
     return q, k, torch.randn(count, 4, 3), torch.rand(count, 4), -torch.rand(count, 4)
 
 
-def test_chunks_give_what_single_steps_do():
+@pytest.mark.parametrize("gate", [-0.5, -1e4, -1e9, -torch.inf])
+def test_chunks_give_what_single_steps_do(gate):
     (q, k, v, beta, g), initial = tokens(75), torch.randn(2, 4, 3, 4)
+    g[[0, 9, 30, 68], :3] = gate
     settings = move({"beta": beta, "g": g, "initial_state": initial, "scale": 0.5}, "npu")
     args = move((q, k, v), "npu")
     out, last = torch_npu.npu_chunk_gated_delta_rule(

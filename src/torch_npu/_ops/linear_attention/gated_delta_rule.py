@@ -50,7 +50,8 @@ def _chunk(
 ) -> tuple[Tensor, Tensor]:
     """A token's correction depends on those before it, which makes a triangular system."""
     total = g.cumsum(1)
-    decay = (total - total.mT).tril().exp().tril()
+    # Each pair's own sum: a difference of totals loses all that comes after a gate of -1e9.
+    decay = g.expand(-1, -1, g.shape[1]).tril(-1).cumsum(1).exp().tril()
     surprise = beta * (v - total.exp() * (k @ state.mT))
     corrections = torch.linalg.solve_triangular(
         beta * (k @ k.mT) * decay, surprise, upper=False, unitriangular=True
