@@ -8,6 +8,7 @@ from tests.ops.attention_support import paged
 from tests.support import cpu_backing_only
 from torch_npu._kernels.attention import FAR, Attention, Span
 from torch_npu._kernels.cpu import attention as kernel
+from torch_npu._kernels.dropout import Dropout
 from torch_npu._ops.attention._core import attend_backward_by_tiles, attend_by_tiles
 
 pytestmark = cpu_backing_only
@@ -37,6 +38,7 @@ def problems(draw):
     queries = max(span.query_length for span in spans) + 1
     keys = max(span.key_length for span in spans) + 2
     mask = draw(tensors((len(spans), draw(st.sampled_from([1, heads])), queries, keys), dtype))
+    bias_shape = [draw(st.sampled_from([1, full])) for full in (len(spans), heads, queries)]
     return Attention(
         draw(tensors((len(spans), queries, heads, size), dtype)),
         draw(tensors((len(spans), keys, key_heads, size), dtype)),
@@ -47,6 +49,9 @@ def problems(draw):
         if draw(st.booleans())
         else None,
         sink=draw(st.none() | tensors((heads,), torch.float32)),
+        bias=draw(st.none() | tensors((*bias_shape, keys), dtype).map(torch.Tensor.contiguous)),
+        bias_scale=0.5,
+        dropout=draw(st.sampled_from([None, None, Dropout(0.7, 3, 4)])),
     )
 
 
@@ -97,7 +102,6 @@ def test_paged_cache_with_rotary_channels_and_bias(data, problem, block_size, ro
         query_rope=data.draw(tensors((batch, queries, heads, rope_size), dtype, std=0.2)),
         key_rope=key_rope,
         bias=data.draw(tensors((1, heads, queries, max(ends) + 2), dtype)).contiguous(),
-        bias_scale=0.5,
     )
     assert kernel._applies(problem)
     assert_within_rounding(kernel.attend(problem)[:1], attend_by_tiles(in_float64(problem))[:1])

@@ -137,6 +137,29 @@ def test_int8_paged_cache(mode):
     assert_near(output, plain_attention(query, values, values, 1))
 
 
+@pytest.mark.parametrize("mode", range(4))
+@pytest.mark.parametrize(
+    ("prefix", "left_padded"), [(0, False), (0, True), (128, False), (131, False)]
+)
+def test_a_little_used_int8_cache(mode, prefix, left_padded):
+    lengths, size = [130, 0, 3], 300
+    query, codes = torch.randn(3, 4, 1, 8), torch.randint(-9, 9, (3, 2, prefix + size, 8)).char()
+    codes[:, :, :prefix] = codes[0, :, :prefix]
+    shape = [(1, 2, 1, 8), (3, 1, prefix + size, 1), (1, 2, 1, 1), (3, 2, prefix + size, 1)][mode]
+    factors = torch.rand(shape) / 4
+    options = {"actual_seq_lengths_kv": lengths}
+    for of in ("key", "value"):
+        options |= {f"{of}_antiquant_scale": factors.squeeze(-1), f"{of}_antiquant_mode": mode}
+        options |= {f"{of}_shared_prefix": codes[:1, :, :prefix] if prefix else None}
+    places, counts = torch.arange(prefix + size), torch.tensor(lengths).view(3, 1, 1, 1)
+    hidden = places >= prefix + counts
+    if left_padded:
+        options["kv_padding_size"] = torch.tensor([2])
+        hidden = (places < size - 2 - counts) | (places >= size - 2)
+    output, _ = infer(query, *[codes[:, :, prefix:]] * 2, **options)
+    assert_near(output, plain_attention(query, codes * factors, codes * factors, 1, hidden))
+
+
 def test_int4_cache():
     query, codes = torch.randn(1, 4, 1, 8), torch.randint(-8, 8, (1, 2, 5, 8))
     packed = ((codes & 15) << 4 * torch.arange(8)).sum(-1, keepdim=True).int()

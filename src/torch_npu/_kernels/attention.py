@@ -4,10 +4,12 @@ Kernels for it are declared under the names `FORWARD` and `BACKWARD`, so one ker
 of those operators. `_ops/attention/_core.py` holds its reference.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
+
+from torch_npu._kernels.dropout import Dropout
 
 FORWARD = "attention"
 BACKWARD = "attention_backward"
@@ -58,8 +60,9 @@ class Attention(NamedTuple):
     #: `bias` is only the last row of a matrix that is constant along its diagonals, as ALiBi's is.
     bias_by_distance: bool = False
     sink: Tensor | None = None  #: [heads]: one more score, whose value is zero
-    #: Gives the factor for each probability, from its position in [span][head][query][key] order.
-    dropout: Callable[[Tensor], Tensor] | None = None
+    #: Of the probabilities, whose positions count in [span][head][query][key] order.
+    dropout: Dropout | None = None
+    bias_is_constant: bool = False  #: backward need not find its gradient
 
 
 class Attended(NamedTuple):

@@ -26,7 +26,7 @@ def _applies(problem: Attention) -> bool:
     return (
         vectorizable(problem.query, *tensors)
         and all(tensor.numel() for tensor in tensors)
-        and problem.dropout is None
+        and (problem.dropout is None or problem.dropout.given is None)
         and not problem.bias_by_distance
         and problem.mask_block == (1, 1)
         and _has_rows(problem.mask)
@@ -42,7 +42,9 @@ def _rows(tensor: Tensor | None) -> Tensor | None:
 
 def _common_arguments(problem: Attention) -> tuple[object, ...]:
     inputs = (_rows(problem.query), _rows(problem.key), _rows(problem.value))
-    return *inputs, list(itertools.chain(*problem.spans)), problem.scale, problem.mask
+    spans = list(itertools.chain(*problem.spans))
+    dropout = (problem.dropout.keep_prob, problem.dropout.stream) if problem.dropout else (1.0, 0)
+    return *inputs, spans, problem.scale, problem.mask, problem.bias, problem.bias_scale, *dropout
 
 
 def _for_each_query(problem: Attention, *size: int, dtype: torch.dtype, fill: float = 0) -> Tensor:
@@ -66,19 +68,20 @@ def attend(problem: Attention) -> Attended:
         None if problem.block_table is None else problem.block_table.long(),
         _rows(problem.query_rope),
         _rows(problem.key_rope),
-        problem.bias,
-        problem.bias_scale,
         None if problem.sink is None else problem.sink.float(),
         *attended,
     )
     return attended
 
 
-@cpu_kernel(BACKWARD, applies=lambda problem: problem.bias is None and _applies(problem))
+@cpu_kernel(BACKWARD, applies=_applies)
 def attend_backward(problem: Attention, attended: Attended, grad: Tensor) -> Gradients:
     batch, keys, heads, _ = problem.key.shape
     # Each sequence and key head is one task. With too few for the threads, queries are split too.
     parts = min(-(-torch.get_num_threads() // (len(problem.spans) * heads)), 8)
+    dbias = None
+    if problem.bias is not None and not problem.bias_is_constant:
+        dbias, parts = attended.total.new_zeros(problem.bias.shape), 1
     sizes = (problem.key.shape[-1], problem.value.shape[-1])
     sums = [
         attended.total.new_zeros(parts, batch, heads, keys, size + -size % ALIGNMENT).transpose(
@@ -95,9 +98,10 @@ def attend_backward(problem: Attention, attended: Attended, grad: Tensor) -> Gra
         _rows(grad),
         dquery,
         *sums,
+        dbias,
     )
     dkey, dvalue = (
         (part.sum(0) if parts > 1 else part[0])[..., :size].to(dquery.dtype)
         for part, size in zip(sums, sizes, strict=True)
     )
-    return Gradients(dquery, dkey, dvalue)
+    return Gradients(dquery, dkey, dvalue, None if dbias is None else dbias.to(dquery.dtype))

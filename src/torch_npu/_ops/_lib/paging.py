@@ -1,11 +1,13 @@
 """Reads keys and values from a cache that is stored in blocks."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_npu._backing import backing_of
 from torch_npu._ops._core.checks import (
     INDICES,
     check_dtype,
@@ -79,11 +81,34 @@ def packed_places(
     return (blocks, offsets), is_used
 
 
-def compacted(cache: Tensor, used: Tensor) -> Tensor:
-    """The blocks that `blocks_in_use` gave, joined into one long block for each sequence."""
-    return cache[used.long()].flatten(1, 2)
+def numbered_pages(counts: Sequence[int], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """For sequences of that many pages, one after another: a block table, and its inverse.
+
+    The inverse is each page's sequence, and its place in that.
+    """
+    sizes = torch.tensor(counts, dtype=torch.int64).unsqueeze(-1)
+    is_used = torch.arange(max(counts, default=0)) < sizes
+    table = (is_used.flatten().cumsum(0) - 1).view(is_used.shape) * is_used
+    sequences, places = is_used.nonzero().to(device, non_blocking=True).T
+    return table.to(device, non_blocking=True), sequences, places
 
 
-def one_block_each(used: Tensor) -> Tensor:
-    """The block table of a `compacted` cache."""
-    return torch.arange(len(used), device=used.device).unsqueeze(-1)
+class Taken(NamedTuple):
+    """The blocks in use, for a cache that must be converted before it is read."""
+
+    blocks: Tensor  #: `cache[blocks]` is the smaller cache
+    table: Tensor  #: its block table
+    #: Each block's sequence and its place in that, unless sequences share blocks.
+    owners: tuple[Tensor, Tensor] | None = None
+
+
+def take_blocks(
+    block_table: Tensor, lengths: Sequence[int], cache: Tensor, shared: bool = True
+) -> Taken:
+    """Unless `shared`, a block is taken once for each sequence that lists it."""
+    used = blocks_in_use(block_table, lengths, cache).long()
+    if shared and backing_of(used).is_synchronous:  # a GPU would have to wait for their number
+        return Taken(*used.unique(return_inverse=True))
+    counts = [max(-(-length // cache.shape[1]), 1) for length in lengths]
+    table, sequences, places = numbered_pages(counts, used.device)
+    return Taken(used[sequences, places], table, (sequences, places))

@@ -24,7 +24,7 @@ from torch_npu._ops._core.checks import (
     fail,
 )
 from torch_npu._ops._lib.nz import by_row, is_nz
-from torch_npu._ops._lib.paging import blocks_in_use, compacted, one_block_each
+from torch_npu._ops._lib.paging import take_blocks
 from torch_npu._ops.attention._core import attend
 from torch_npu._ops.attention._layouts import (
     as_list,
@@ -104,9 +104,8 @@ class AtbCall(Call):
             keys = {name: _tokens(name, tensor, self.key_heads) for name, tensor in given.items()}
         elif is_nz(self.key, self.key_heads, self.q.shape[-1]):
             lengths = [span.key_length for span in spans]
-            used = blocks_in_use(table, lengths, by_row(self.key))
+            used, table, _ = take_blocks(table, lengths, by_row(self.key))
             keys = {name: self._from_nz(name, cache, used) for name, cache in given.items()}
-            table = one_block_each(used)
         else:
             keys = {name: _cache(name, cache, self.key_heads) for name, cache in given.items()}
 
@@ -155,7 +154,7 @@ class AtbCall(Call):
             fail(
                 f"{name} must be in NZ like key {list(self.key.shape)}, but got {list(cache.shape)}"
             )
-        return split_heads(name, compacted(by_row(cache), used).flatten(2), self.key_heads)
+        return split_heads(name, by_row(cache[used]).flatten(2), self.key_heads)
 
     def _spans(self) -> list[Span]:
         key_lengths = as_list(self.seq_len if self.context_lens is None else self.context_lens)

@@ -87,6 +87,14 @@ def _tuned(name: str, problem: Attention) -> Callable[..., Any] | None:
     return kernel.run
 
 
+def check_tokens(name: str, start: int, length: int, size: int) -> None:
+    if not 0 <= start <= start + length <= size:
+        fail(
+            f"the sequence lengths ask for tokens [{start}, {start + length}) "
+            f"of {name}, which has {size}"
+        )
+
+
 def _check(problem: Attention) -> None:
     """Kernels trust the problem, and the lengths in it come from the user."""
     batch, queries, heads, _ = problem.query.shape
@@ -99,15 +107,8 @@ def _check(problem: Attention) -> None:
     for span in problem.spans:
         if not 0 <= span.batch < batch:
             fail(f"got {len(problem.spans)} sequence lengths for a batch of {batch}")
-        for name, start, length, size in (
-            ("query", span.query_start, span.query_length, queries),
-            ("key", span.key_start, span.key_length, keys),
-        ):
-            if not 0 <= start <= start + length <= size:
-                fail(
-                    f"the sequence lengths ask for tokens [{start}, {start + length}) "
-                    f"of {name}, which has {size}"
-                )
+        check_tokens("query", span.query_start, span.query_length, queries)
+        check_tokens("key", span.key_start, span.key_length, keys)
         if span.query_length and span.key_length:
             rows = max(rows, span.mask_row + span.query_length)
             columns = max(columns, span.mask_column + span.key_length)
@@ -159,7 +160,9 @@ def attend_backward_by_tiles(problem: Attention, attended: Attended, grad: Tenso
     wide = torch.promote_types(problem.query.dtype, torch.float32)
     inputs = (problem.query, problem.key, problem.value)
     dquery, dkey, dvalue = (_per_token(t, t.shape[2:], wide) for t in inputs)
-    dbias = None if problem.bias is None else problem.bias.new_zeros(problem.bias.shape, dtype=wide)
+    dbias = None
+    if problem.bias is not None and not problem.bias_is_constant:
+        dbias = problem.bias.new_zeros(problem.bias.shape, dtype=wide)
     along_output = (widen(grad) * attended.output).sum(-1, keepdim=True)
     statistics = (attended.maximum.unsqueeze(-1), attended.total.unsqueeze(-1))
 
@@ -214,7 +217,9 @@ def _groups(problem: Attention) -> Iterator["_Group"]:
         if span.query_length and span.key_length:
             similar[span.query_length.bit_length(), span.key_length.bit_length()].append(index)
     for (query_bits, key_bits), indices in similar.items():
-        count = max(budget // (heads * min(2**query_bits, 4 * LEAST_ROWS) * 2**key_bits), 1)
+        # A group holds its keys as well as its scores, and when decoding they are the larger.
+        per_key = max(heads * min(2**query_bits, 4 * LEAST_ROWS), problem.key.shape[2:].numel())
+        count = max(budget // (per_key * 2**key_bits), 1)
         for first in range(0, len(indices), count):
             chosen = indices[first : first + count]
             yield _Group(problem, chosen, [draws[index] for index in chosen], budget)
@@ -341,8 +346,8 @@ class _Tile:
         return tuple(index.clamp(max=matrix.shape[dim] - 1) for dim, index in enumerate(wanted))
 
     def dropped(self, weights: Tensor) -> Tensor:
-        if self.problem.dropout is None:
+        if (dropout := self.problem.dropout) is None:
             return weights
         row = self.heads * self.span.query_length + self.rows
         first = self.group.first_draw[..., None, None] + row * self.span.key_length
-        return weights * self.problem.dropout(first + self.columns)
+        return weights * dropout.keeps(first + self.columns) / dropout.keep_prob

@@ -1,30 +1,19 @@
-"""Dropout that is a function of (seed, offset, position), so any part of it can be replayed."""
+"""The seeds and the packed masks of dropout in attention."""
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_npu._chip import chosen_chip
+from torch_npu._kernels.dropout import Dropout, signed
 from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import fail
 from torch_npu._ops._lib.bits import pack_bits
 from torch_npu._ops._lib.dropout import bit_mask, draw, drop_again
 from torch_npu._runtime.native import core
 
-_ODD_CONSTANTS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # SplitMix64's
 _BITS_AT_ONCE = 2**20
-
-
-def _signed(number: int) -> int:
-    return (number + 2**63) % 2**64 - 2**63
-
-
-def _scrambled(number: int) -> int:
-    for constant in _ODD_CONSTANTS:
-        number = (number + 1) * constant % 2**64
-        number ^= number >> 32
-    return number
 
 
 def next_seed_and_offset() -> tuple[int, int]:
@@ -32,41 +21,7 @@ def next_seed_and_offset() -> tuple[int, int]:
     generator = core().default_generator(core().current_device())
     offset = generator.get_offset()
     generator.set_offset(offset + 4)
-    return _signed(generator.initial_seed()), _signed(offset)
-
-
-class Dropout(NamedTuple):
-    keep_prob: float
-    seed: int
-    offset: int
-
-    def keeps(self, positions: Tensor) -> Tensor:
-        """Whether each of these int64 positions is kept."""
-        # Coarser than float64, so that p and 1 - (1 - p) give the same mask.
-        levels = round(self.keep_prob * 2**32)
-        if levels in (0, 2**32):
-            return torch.full_like(positions, levels > 0, dtype=torch.bool)
-        bits = positions + _signed(_scrambled(_scrambled(self.seed) + self.offset))
-        for constant in _ODD_CONSTANTS[:-1]:
-            bits *= _signed(constant)
-            bits ^= (bits >> 32) & 0xFFFFFFFF
-        bits *= _signed(_ODD_CONSTANTS[-1])
-        return bits < levels * 2**32 - 2**63
-
-    def packed(self, count: int, device: torch.device) -> Tensor:
-        """The first `count` decisions, eight to a byte, padded to a multiple of 128."""
-        total = (count + 127) // 128 * 128
-        parts = [torch.empty(0, dtype=torch.uint8, device=device)]
-        for start in range(0, total, _BITS_AT_ONCE):
-            positions = torch.arange(start, min(start + _BITS_AT_ONCE, total), device=device)
-            parts.append(pack_bits(self.keeps(positions)))
-        return torch.cat(parts)
-
-
-def unpack(bits: Tensor, positions: Tensor) -> Tensor:
-    """Those positions of a packed mask. The lowest bit of a byte comes first."""
-    octets = bits.flatten()[(positions // 8).clamp(max=bits.numel() - 1)]
-    return ((octets >> positions % 8) & 1).bool()
+    return signed(generator.initial_seed()), signed(offset)
 
 
 def drawn_mask(like: Tensor, p: float) -> Tensor:
@@ -92,7 +47,13 @@ def npu_dropout_gen_mask(self: Tensor, size: list[int], p: float, seed: int, off
     A bit is 0 with probability `p`. The result is uint8 on the device of `self`, lowest bit first,
     and padded to 128 bits. `npu_fusion_attention` draws the same bits; a chip draws others.
     """
-    return Dropout(1 - p, seed, offset).packed(math.prod(size), self.device)
+    dropout, total = Dropout(1 - p, seed, offset), (math.prod(size) + 127) // 128 * 128
+    mask = self.new_empty(total // 8, dtype=torch.uint8)
+    for start in range(0, total, _BITS_AT_ONCE):
+        end = min(start + _BITS_AT_ONCE, total)
+        kept = dropout.keeps(torch.arange(start, end, device=self.device))
+        mask[start // 8 : end // 8] = pack_bits(kept)
+    return mask
 
 
 @npu_dropout_gen_mask.check
@@ -101,6 +62,8 @@ def _(size: list[int], p: float) -> None:
         fail(f"p must be between 0 and 1, but got {p}")
     if min(size, default=0) < 0:
         fail(f"size must not be negative, but got {size}")
+    if math.prod(size) // 8 > chosen_chip().memory:
+        fail(f"a mask for size {size} would be larger than the chip's memory")
 
 
 @npu_dropout_gen_mask.samples

@@ -21,8 +21,8 @@ from torch_npu._ops._core.checks import (
 )
 from torch_npu._ops._lib.elements import E4M3, E5M2, INT8, element_for, encode
 from torch_npu._ops._lib.nz import by_row
-from torch_npu._ops._lib.paging import blocks_in_use, compacted, one_block_each
 from torch_npu._ops._lib.scales import scale_values
+from torch_npu._ops.attention._caches import readable
 from torch_npu._ops.attention._core import attend
 from torch_npu._ops.attention._dequantize import CacheScale, per_channel
 from torch_npu._ops.attention._layouts import (
@@ -224,53 +224,42 @@ class InferenceCall(Call):
             query_rope = to_bsnd("query_rope", self.query_rope, self.layout, self.num_heads)
             query_rope = rope_channels("query_rope", query_rope, query)
             key_rope = rope_channels("key_rope", self._tokens("key_rope", self.key_rope), key)
-        spans = self._spans(key.shape[1])
+        spans, scales = self._spans(key.shape[1]), self._cache_scales()
+        prefixes = []
         if self.key_shared_prefix is not None and self.value_shared_prefix is not None:
             if key_rope is not None or self.kv_padding_size is not None:
                 fail("a shared prefix cannot go with key_rope or kv_padding_size")
-            own_keys = key.shape[1]
-            key = self._after_prefix("key_shared_prefix", self.key_shared_prefix, key)
-            value = self._after_prefix("value_shared_prefix", self.value_shared_prefix, value)
-            added = key.shape[1] - own_keys
-            spans = [span._replace(key_length=span.key_length + added) for span in spans]
+            prefixes = [
+                self._prefix("key_shared_prefix", self.key_shared_prefix, key),
+                self._prefix("value_shared_prefix", self.value_shared_prefix, value),
+            ]
+            check_shape("value_shared_prefix", prefixes[1], [len(prefixes[0]), *value.shape[2:]])
 
-        table, scales = self.block_table, self._cache_scales()
-        caches = [cache for cache in (key, value, key_rope) if cache is not None]
-        used = None
-        if table is not None and (scales or any(cache.dim() == 5 for cache in caches)):
-            # Convert only the blocks in use.
-            used = blocks_in_use(table, [span.key_length for span in spans], key)
-            key, value = (compacted(cache, used).flatten(3) for cache in (key, value))
-            key_rope = None if key_rope is None else compacted(key_rope, used).flatten(3)
-            table = one_block_each(used)
-        if scales:
-            key, value = (
-                scale.apply(cache, used).to(query.dtype)
-                for scale, cache in zip(scales, (key, value), strict=True)
-            )
-        check_same_dtype(query=query, key=key)
-        if self.dequant_scale1 is not None:
-            query, key, value = query * self._factor("dequant_scale1"), key.float(), value.float()
-        check_heads(query, key, value, self.num_heads, self.paged)
-        if key.shape[2] != self.key_heads:
-            fail(f"key must have num_key_value_heads = {self.key_heads}, but has {key.shape[2]}")
-
-        spans, mask = self._masked(spans)
-        return Attention(
-            *(query, key, value, spans, self.scale, table, query_rope, key_rope),
-            mask=mask,
+        problem = Attention(
+            *(query, key, value, spans, self.scale, self.block_table, query_rope, key_rope),
             bias=self.pse_shift,
             sink=self.learnable_sink,
         )
+        problem = readable(problem, prefixes, scales)
+        key, value = problem.key, problem.value
+        check_same_dtype(query=query, key=key)
+        if self.dequant_scale1 is not None:
+            query, key, value = query * self._factor("dequant_scale1"), key.float(), value.float()
+        check_heads(query, key, value, self.num_heads, problem.block_table is not None)
+        if key.shape[2] != self.key_heads:
+            fail(f"key must have num_key_value_heads = {self.key_heads}, but has {key.shape[2]}")
 
-    def _after_prefix(self, name: str, prefix: Tensor, own: Tensor) -> Tensor:
+        spans, mask = self._masked(list(problem.spans))
+        return problem._replace(query=query, key=key, value=value, spans=spans, mask=mask)
+
+    def _prefix(self, name: str, prefix: Tensor, own: Tensor) -> Tensor:
         check_same_dtype(key=own, **{name: prefix})
         prefix = self._tokens(name, prefix)
         check_shape(f"{name}, as BSND,", prefix, [1, prefix.shape[1], *own.shape[2:]])
         length, *_ = self.actual_shared_prefix_len or [prefix.shape[1]]
         if not 0 <= length <= prefix.shape[1]:
             fail(f"actual_shared_prefix_len must be in [0, {prefix.shape[1]}], but got {length}")
-        return torch.cat([prefix[:, :length].expand(len(own), -1, -1, -1), own], dim=1)
+        return prefix[0, :length]
 
     def _cache_scales(self) -> tuple[CacheScale, ...]:
         if self.key_antiquant_scale is not None:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from torch_npu._kernels.attention import Attended, Attention, Span
+from torch_npu._kernels.dropout import Dropout
 from torch_npu._ops._core import Call
 from torch_npu._ops._core.checks import (
     check_choice,
@@ -21,7 +22,7 @@ from torch_npu._ops._core.checks import (
     not_implemented,
 )
 from torch_npu._ops.attention._core import attend, attend_backward, sink_gradient
-from torch_npu._ops.attention._dropout import Dropout, next_seed_and_offset, unpack
+from torch_npu._ops.attention._dropout import next_seed_and_offset
 from torch_npu._ops.attention._layouts import (
     as_list,
     as_mask,
@@ -191,17 +192,14 @@ class TrainingCall(Call):
             return False
         return self.packed or self.q.shape[1] > ALIBI_ROWS
 
-    def _dropout(self, seed: int, offset: int) -> Any:
+    def _dropout(self, seed: int, offset: int) -> Dropout | None:
         if self.keep_prob == 1:
             return None
-        keeps = Dropout(self.keep_prob, seed, offset).keeps
         if self.dropout_mask is not None:
             check_dtype("dropout_mask", self.dropout_mask, [torch.uint8])
             if (bits := 8 * self.dropout_mask.numel()) < self.score_count():
                 fail(f"dropout_mask must hold {self.score_count()} bits, but got {bits}")
-            keeps = functools.partial(unpack, self.dropout_mask)
-        wide = torch.promote_types(self.query.dtype, torch.float32)
-        return lambda positions: keeps(positions).to(wide) / self.keep_prob
+        return Dropout(self.keep_prob, seed, offset, self.dropout_mask)
 
     def _given_stream(self) -> tuple[int, int]:
         return int(self.seed or 0), int(self.offset or 0)

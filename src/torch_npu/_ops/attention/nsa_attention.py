@@ -20,7 +20,6 @@ from torch_npu._ops._core.checks import (
     not_implemented,
 )
 from torch_npu._ops._lib.numerics import widen
-from torch_npu._ops._lib.paging import compacted
 from torch_npu._ops.attention._core import attend, checked, grouped_matmul
 from torch_npu._ops.attention._layouts import (
     as_list,
@@ -234,11 +233,26 @@ def npu_nsa_compress_attention_infer(call: _NsaCall) -> tuple[Tensor, Tensor]:
     problem = checked(call.problem())
     assert problem.block_table is not None
     attended = attend(problem)
-    key = widen(compacted(call.k, problem.block_table)).permute(0, 2, 3, 1)
-    scores = grouped_matmul(widen(call.q).flatten(0, 1).unsqueeze(2), key) * problem.scale
-    probabilities = (scores - attended.logsumexp.flatten(0, 1)[..., None, None]).exp()
+    per_sequence = call.q.flatten(0, 1), attended.logsumexp.flatten(0, 1), problem.block_table
+    lengths, indices = [span.key_length for span in problem.spans], call.empty_indices()
+    # Lengths within a factor of two of one another, so that padding at most doubles them.
+    for bits in {length.bit_length() for length in lengths}:
+        similar = [row for row, length in enumerate(lengths) if length.bit_length() == bits]
+        rows = torch.tensor(similar).to(indices.device, non_blocking=True)
+        query, lse, table = (tensor[rows] for tensor in per_sequence)
+        best = _decoding_choice(call, query, lse, table, [lengths[row] for row in similar])
+        indices.flatten(0, -3)[rows] = best.squeeze(2)
+    return from_bsnd(attended.output, call.layout), indices
 
-    lengths = [span.key_length for span in problem.spans]
+
+def _decoding_choice(
+    call: _NsaCall, query: Tensor, lse: Tensor, table: Tensor, lengths: list[int]
+) -> Tensor:
+    table = table[:, : max(-(-max(lengths) // call.k.shape[1]), 1)]
+    key = widen(call.k[table.long()].flatten(1, 2)).permute(0, 2, 3, 1)
+    scores = grouped_matmul(widen(query).unsqueeze(2), key) * call.scale_value
+    probabilities = (scores - lse[..., None, None]).exp()
+
     tokens = [
         (n - 1) * call.compress_stride + call.compress_block_size if n else 0 for n in lengths
     ]
@@ -248,8 +262,7 @@ def npu_nsa_compress_attention_infer(call: _NsaCall) -> tuple[Tensor, Tensor]:
     importance = call.importance(probabilities.where(is_key, 0), max(counts))
     block = torch.arange(max(counts), device=key.device)
     importance = importance.masked_fill((block == 0) | (block >= count - 2), torch.inf)
-    indices = call.best(importance.masked_fill(block >= count, -torch.inf))
-    return from_bsnd(attended.output, call.layout), indices.reshape(call.empty_indices().shape)
+    return call.best(importance.masked_fill(block >= count, -torch.inf))
 
 
 @_operator(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_npu._ops._core import Make, Sample, Samples
 from torch_npu._ops._core.checks import check_choice, check_dtype, check_float, check_shape
-from torch_npu._ops._lib.paging import blocks_in_use, compacted, one_block_each
+from torch_npu._ops._lib.paging import take_blocks
 from torch_npu._ops._lib.scales import scale_values
 from torch_npu._ops.attention._atb import AtbCall, Mask, atb_operator, mask_for
 from torch_npu._ops.attention._core import WORKSPACE, attend
@@ -108,11 +108,11 @@ def paged_attention_quant(call: AtbCall) -> None:
     check_dtype("value_cache", problem.value, [torch.int8])
     assert problem.block_table is not None
     lengths = [span.key_length for span in problem.spans]
-    used = blocks_in_use(problem.block_table, lengths, problem.key)
-    key, value = (compacted(cache, used).float() for cache in (problem.key, problem.value))
+    used, table, _ = take_blocks(problem.block_table, lengths, problem.key)
+    key, value = (cache[used].float() for cache in (problem.key, problem.value))
 
     key_scale, value_scale = scale_values(call.k_descale), scale_values(call.v_descale)
-    problem = problem._replace(query=problem.query.float(), block_table=one_block_each(used))
+    problem = problem._replace(query=problem.query.float(), block_table=table)
     if call.quant_type == _INT8_CACHE:
         check_float(query=call.query)
         key = key * per_channel("k_descale", key_scale, key)

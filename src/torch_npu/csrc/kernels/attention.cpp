@@ -29,6 +29,22 @@ struct Span {
   int64_t low, high, prefix, mask_row, mask_column;
 };
 
+// The decisions of _kernels/dropout.py.
+struct Dropout {
+  static constexpr uint64_t kOdd[] = {0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB};
+  double keep_prob;
+  uint64_t stream;
+  int64_t threshold = std::nearbyint(keep_prob * 0x1p32) - 0x1p31;
+
+  bool is_on() const { return keep_prob < 1; }
+  bool keeps(uint64_t position) const {
+    uint64_t bits = (position + stream) * kOdd[0];
+    bits = (bits ^ bits >> 32) * kOdd[1];
+    bits = (bits ^ bits >> 32) * kOdd[2];
+    return static_cast<int64_t>(bits) >> 32 < threshold;
+  }
+};
+
 template <typename T>
 struct Problem {
   Rows<const T> query, key, value, query_rope, key_rope, bias;
@@ -37,6 +53,8 @@ struct Problem {
   at::IntArrayRef fields;
   int64_t page_size, key_heads, group;
   float scale, bias_scale;
+  Dropout dropout;
+  std::vector<int64_t> first_draws = count_draws();
 
   int64_t span_count() const { return fields.size() * sizeof(int64_t) / sizeof(Span); }
   Span span(int64_t index) const {
@@ -45,6 +63,14 @@ struct Problem {
     return result;
   }
   int64_t depth() const { return query.size + query_rope.size; }
+  std::vector<int64_t> count_draws() const {
+    std::vector<int64_t> sums{0};
+    for (int64_t index = 0; dropout.is_on() && index < span_count(); ++index) {
+      const Span one = span(index);
+      sums.push_back(sums.back() + key_heads * group * one.query_length * one.key_length);
+    }
+    return sums;
+  }
 };
 
 // Some lanes of one sequence and key head, and which keys they see. One thread reuses it.
@@ -54,6 +80,7 @@ struct Tile {
   const int64_t depth = problem.depth(), value_size = problem.value.size;
   const int64_t key_stride = round_up(depth, kVec), value_stride = round_up(value_size, kVec);
   Buffer keys{kBlock * key_stride}, values{kBlock * value_stride}, row{key_stride + value_stride};
+  Buffer kept{problem.dropout.is_on() ? kBlock * kPanel : 0};
   Span span{};
   int64_t sequence = 0, key_head = 0, lanes = 0;
   int64_t position[kMostPanels * kPanel] = {}, head[kMostPanels * kPanel] = {};
@@ -150,6 +177,28 @@ struct Tile {
     }
   }
 
+  // Works out dropout's [key][lane] factors, for `drop`.
+  void draw(Range some, Range block) {
+    uint64_t first[kPanel] = {};
+    for (int64_t lane = some.begin; lane < some.end; ++lane) {
+      first[lane - some.begin] = problem.first_draws[sequence] + block.begin +
+          (head[lane] * span.query_length + position[lane]) * span.key_length;
+    }
+    const Dropout dropout = problem.dropout;
+    const float factor = 1 / dropout.keep_prob;
+    for (int64_t key = 0; key < block.size(); ++key) {
+      float* factors = kept + key * kPanel;
+#pragma omp simd
+      for (int64_t lane = 0; lane < kPanel; ++lane) {
+        factors[lane] = dropout.keeps(first[lane] + key) ? factor : 0;
+      }
+    }
+  }
+
+  void drop(float* scores, Range block) {
+    at::vec::map2([](Vec a, Vec b) { return a * b; }, scores, scores, +kept, block.size() * kPanel);
+  }
+
   // Calls body(lanes, keys, K, V) for each panel and block that see each other, with their
   // [key][lane] scores in `scores`. `queries` holds each panel as [depth][kPanel].
   template <typename Body>
@@ -192,7 +241,7 @@ struct Forward {
   Buffer scores{kBlock * kPanel}, maximum{most_lanes}, total{most_lanes};
 
   void run() {
-    const bool few = tile.lanes <= kFewLanes;
+    const bool few = tile.lanes <= kFewLanes && !tile.problem.dropout.is_on();
     const int64_t padded = round_up(tile.lanes, few ? 1 : kPanel);
     std::fill_n(+mixed, padded * tile.value_stride, 0.f);
     for (int64_t lane = 0; lane < tile.lanes; ++lane) {
@@ -222,6 +271,9 @@ struct Forward {
       const Matrix sums = in_panels(mixed, tile.value_size, some.begin);
       for (int64_t lane = 0; lane < some.size(); lane += kVec) {
         update_softmax(some.begin + lane, scores + lane, block.size(), sums.data + lane);
+      }
+      if (tile.problem.dropout.is_on()) {
+        tile.draw(some, block), tile.drop(scores, block);
       }
       const int64_t width = round_up(some.size(), kVec);
       multiply(value.transposed(), weights, sums, tile.value_size, width, block.size(), true);
@@ -325,6 +377,7 @@ struct Backward {
   const Rows<const T> output, grad;
   const Rows<const float> maxima, totals;
   const Rows<T> dquery;
+  const Rows<float> dbias;
   // Queries and gradients are needed both as rows and as panels.
   Buffer query_rows{most_lanes * tile.key_stride}, queries{most_lanes * tile.depth};
   Buffer grad_rows{most_lanes * tile.value_stride}, grads{most_lanes * tile.value_size};
@@ -343,8 +396,20 @@ struct Backward {
     tile.for_scores(queries, p, [&](Range some, Range block, Matrix key, Matrix value) {
       const int64_t lane = some.begin, width = round_up(some.size(), kVec), keys = block.size();
       multiply(value, in_panels(grads, size, lane), ds, keys, width, size, false);
+      if (tile.problem.dropout.is_on()) {
+        tile.draw(some, block), tile.drop(dscores, block);
+      }
       for (int64_t i = 0; i < width; i += kVec) {
         differentiate_softmax(lane + i, weights + i, dscores + i, keys);
+      }
+      if (tile.problem.dropout.is_on()) {
+        tile.drop(weights, block);
+      }
+      for (int64_t i = 0; dbias.data && i < some.size(); ++i) {
+        float* sums = tile.of_scores(dbias, lane + i, block.begin);
+        for (int64_t j = 0; j < keys; ++j) {
+          sums[j] += tile.problem.bias_scale * ds(j, i);
+        }
       }
       const Matrix dk = dkey.from(block.begin, 0), dv = dvalue.from(block.begin, 0);
       multiply(p, dmixed.from(lane, 0), dv, keys, tile.value_stride, some.size(), true);
@@ -394,13 +459,15 @@ int64_t lanes_in_a_tile(const Problem<T>& problem) {
 
 void attention(
     const Tensor& query, const Tensor& key, const Tensor& value, at::IntArrayRef spans,
-    double scale, const Optional& mask, const Optional& block_table, const Optional& query_rope,
-    const Optional& key_rope, const Optional& bias, double bias_scale, const Optional& sink,
-    const Tensor& output, const Tensor& maximum, const Tensor& total) {
+    double scale, const Optional& mask, const Optional& bias, double bias_scale, double keep_prob,
+    int64_t stream, const Optional& block_table, const Optional& query_rope,
+    const Optional& key_rope, const Optional& sink, const Tensor& output, const Tensor& maximum,
+    const Tensor& total) {
   dispatch(query, [&]<typename T>() {
     const Problem<T> problem{
         {query}, {key}, {value}, query_rope, key_rope, bias, mask, block_table, spans, key.size(1),
-        key.size(2), query.size(2) / key.size(2), float(scale), float(bias_scale)};
+        key.size(2), query.size(2) / key.size(2), float(scale), float(bias_scale),
+        {keep_prob, uint64_t(stream)}};
     const int64_t step = lanes_in_a_tile(problem);
     std::vector<std::array<int64_t, 3>> tasks;
     for (int64_t index = 0; index < problem.span_count(); ++index) {
@@ -424,22 +491,24 @@ void attention(
 
 // `dkey` and `dvalue` are float zeros, [parts, batch, keys, heads, size rounded up to vectors].
 // Each part is the sum over some of the queries, so that threads never add to the same memory.
+// `dbias` is float zeros too, and goes with one part only.
 void attention_backward(
     const Tensor& query, const Tensor& key, const Tensor& value, at::IntArrayRef spans,
-    double scale, const Optional& mask, const Tensor& output, const Tensor& maximum,
-    const Tensor& total, const Tensor& grad, const Tensor& dquery, const Tensor& dkey,
-    const Tensor& dvalue) {
+    double scale, const Optional& mask, const Optional& bias, double bias_scale, double keep_prob,
+    int64_t stream, const Tensor& output, const Tensor& maximum, const Tensor& total,
+    const Tensor& grad, const Tensor& dquery, const Tensor& dkey, const Tensor& dvalue,
+    const Optional& dbias) {
   dispatch(query, [&]<typename T>() {
     const Optional none;
     const Problem<T> problem{
-        {query}, {key}, {value}, none, none, none, mask, none, spans, key.size(1),
-        key.size(2), query.size(2) / key.size(2), float(scale), 0};
+        {query}, {key}, {value}, none, none, bias, mask, none, spans, key.size(1),
+        key.size(2), query.size(2) / key.size(2), float(scale), float(bias_scale),
+        {keep_prob, uint64_t(stream)}};
     const int64_t step = lanes_in_a_tile(problem), parts = dkey.size(0), heads = problem.key_heads;
     const auto make = [&] {
-      return Backward<T>{{problem}, step, {output}, {grad}, {maximum}, {total}, {dquery}};
+      return Backward<T>{{problem}, step, {output}, {grad}, {maximum}, {total}, {dquery}, dbias};
     };
-    for_tasks(problem.span_count() * heads * parts, make, [&](Backward<T>& worker, int64_t task) {
-      const int64_t part = task % parts, head = task / parts % heads, index = task / parts / heads;
+    const auto run = [&](Backward<T>& worker, int64_t index, int64_t head, int64_t part) {
       const Span span = problem.span(index);
       const auto keys_of = [&](const Tensor& sums) {
         const auto s = sums.strides();
@@ -450,6 +519,17 @@ void attention_backward(
       for (int64_t lane = part * step; lane < lanes; lane += parts * step) {
         worker.tile.select(index, head, lane, step);
         worker.run(keys_of(dkey), keys_of(dvalue));
+      }
+    };
+    // Sequences or heads that share a bias are one task, since they add to the same gradient.
+    const int64_t span_tasks = dbias && dbias->size(0) == 1 ? 1 : problem.span_count();
+    const int64_t head_tasks = dbias && dbias->size(1) == 1 ? 1 : heads;
+    for_tasks(span_tasks * head_tasks * parts, make, [&](Backward<T>& worker, int64_t task) {
+      const int64_t first_head = task / parts % head_tasks, first_span = task / parts / head_tasks;
+      for (int64_t index = first_span; index < problem.span_count(); index += span_tasks) {
+        for (int64_t head = first_head; head < heads; head += head_tasks) {
+          run(worker, index, head, task % parts);
+        }
       }
     });
   });
