@@ -166,3 +166,11 @@ def test_dropout_leaves_the_cpu_generator_to_other_threads():
     thread.join()
     torch.manual_seed(0)
     assert drawn == [torch.rand(1) for _ in range(2000)]
+
+
+def test_a_lazy_clone_is_independent_and_keeps_the_geometry():
+    x = torch.arange(12.0).npu().view(3, 4)[1:, ::2]
+    twin, values = x._lazy_clone(), x.clone()
+    x.zero_()
+    assert torch.equal(twin, values)
+    assert (twin.stride(), twin.storage_offset()) == (x.stride(), x.storage_offset())

@@ -70,3 +70,10 @@ def nnpack_convolution(
     input: Tensor, weight: Tensor, bias: Tensor | None, padding: list[int], stride: Any = 1
 ) -> Tensor:
     return F.conv2d(input, weight, bias, stride, padding)
+
+
+@override("_lazy_clone")
+def lazy_clone(input: Tensor) -> Tensor:
+    """Copies at once: backing kernels write to the memory without asking the npu's storage."""
+    storage = input.untyped_storage().clone()  # type: ignore[no-untyped-call]
+    return input.new_empty(0).set_(storage, input.storage_offset(), input.shape, input.stride())

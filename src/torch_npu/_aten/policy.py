@@ -11,6 +11,7 @@ import torch
 Trait = Literal[
     "metadata_only",  # reads no element, so the CPU's kernel serves the npu tensor as it is
     "forwarded_whole",  # a composite that runs as one call on the backing device
+    "our_kernel",  # the backing kernel is ours, and draws from the npu's generator itself
     "halves",  # float16 and bfloat16 run in float32
     "mixed",  # likewise, but only beside float32
     "integers",  # integers and booleans run in float64
@@ -27,6 +28,9 @@ class Row(NamedTuple):
     backing: str | None = None  #: None holds for all
 
 
+_OUR_ATTENTION = """_scaled_dot_product_fused_attention_overrideable
+    _scaled_dot_product_fused_attention_overrideable_backward"""
+
 TABLE = (
     Row(
         "metadata_only",
@@ -38,6 +42,8 @@ TABLE = (
     # They pick a kernel by device name, and would pick none for npu.
     Row("forwarded_whole", "_convolution.default convolution_backward.default copy_.default"),
     Row("forwarded_whole", "binary_cross_entropy_with_logits.default"),  # to widen it as one
+    Row("forwarded_whole", _OUR_ATTENTION),
+    Row("our_kernel", _OUR_ATTENTION),
     # The kernels round coordinates or running sums. A chip keeps them in float32.
     Row(
         "halves",

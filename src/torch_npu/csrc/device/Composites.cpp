@@ -1,5 +1,6 @@
 #include "Composites.h"
 
+#include <ATen/ExpandUtils.h>
 #include <ATen/Functions.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/native/Normalization.h>
@@ -10,12 +11,16 @@
 
 #include "Backing.h"
 #include "Forward.h"
+#include "Relabel.h"
 
 namespace npu {
 namespace {
 
 using at::Tensor;
 using OptionalTensor = std::optional<Tensor>;
+
+// Up to this many tokens, or a head's size, the scores are about as small as the inputs.
+constexpr int64_t kShortSequence = 64;
 
 // A backing tensor without memory, to ask PyTorch which kernel it would choose. Unlike a twin, it
 // keeps requires_grad, and can stand in for a fake tensor with symbolic sizes.
@@ -34,6 +39,46 @@ Tensor stand_in(const OptionalTensor& tensor) {
   return result;
 }
 
+// Tracers, function transforms and forward mode follow PyTorch's own formula.
+bool is_plain(const Tensor& tensor) {
+  return on_npu(tensor) && tensor.layout() == at::kStrided &&
+      (tensor.key_set() & at::kTensorSubclassLike).empty() && !tensor._fw_grad(0).defined();
+}
+
+// Whether `_ops/attention/sdpa.py` takes the call, and the scores are large enough for it to pay.
+// A call with bad arguments is left to PyTorch, which says what is wrong.
+bool suits_our_attention(
+    const Tensor& query,
+    const Tensor& key,
+    const Tensor& value,
+    const OptionalTensor& mask,
+    double dropout,
+    bool is_causal,
+    bool enable_gqa) {
+  const int64_t rank = query.dim();
+  const auto is_like_query = [&](const Tensor& tensor) {
+    return is_plain(tensor) && tensor.numel() > 0 && tensor.dim() == rank &&
+        (rank == 3 || (rank == 4 && tensor.size(0) == query.size(0)));
+  };
+  if (!is_like_query(query) || !is_like_query(key) || !is_like_query(value) ||
+      !query.is_floating_point() || query.itemsize() == 1 || !(0 <= dropout && dropout < 1) ||
+      key.size(-1) != query.size(-1) || key.size(-2) != value.size(-2)) {
+    return false;
+  }
+  const int64_t heads = query.size(-3), key_heads = key.size(-3);
+  if (value.size(-3) != key_heads || heads % key_heads != 0 ||
+      !(enable_gqa || key_heads == heads || key_heads == 1)) {
+    return false;
+  }
+  at::DimVector scores(query.sizes());
+  scores.back() = key.size(-2);
+  if (mask && mask->defined() &&
+      (is_causal || !is_plain(*mask) || !at::is_expandable_to(mask->sizes(), scores))) {
+    return false;
+  }
+  return std::min(query.size(-2), key.size(-2)) > std::max<int64_t>(query.size(-1), kShortSequence);
+}
+
 // scaled_dot_product_attention asks this stub, and without it builds the whole score matrix.
 int64_t choose_attention(
     const Tensor& query,
@@ -47,9 +92,14 @@ int64_t choose_attention(
   if (query.is_nested() || key.is_nested() || value.is_nested()) {
     return static_cast<int64_t>(at::SDPBackend::math);
   }
-  return at::_ops::_fused_sdp_choice::redispatch(
+  const int64_t choice = at::_ops::_fused_sdp_choice::redispatch(
       c10::DispatchKeySet(backing_key()), stand_in(query), stand_in(key), stand_in(value),
       mask ? OptionalTensor(stand_in(mask)) : mask, dropout, is_causal, scale, enable_gqa);
+  // Ours stands in for the flash kernel where that gives up, so it follows the same switch.
+  const bool is_ours = choice == static_cast<int64_t>(at::SDPBackend::math) &&
+      at::globalContext().userEnabledFlashSDP() &&
+      suits_our_attention(query, key, value, mask, dropout, is_causal, enable_gqa);
+  return is_ours ? static_cast<int64_t>(at::SDPBackend::overrideable) : choice;
 }
 
 // Having chosen flash attention, PyTorch calls the CPU's operator for any device not named cuda.

@@ -1,5 +1,6 @@
 #include "Forward.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/native/CPUFallback.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 
 #include "Generator.h"
 #include "HalfPrecision.h"
+#include "Policy.h"
 #include "Relabel.h"
 #include "Screen.h"
 #include "Shortcut.h"
@@ -38,6 +40,7 @@ struct Plan {
   bool takes_device = false;
   // Our own operators promise new, contiguous results, as a chip gives.
   bool fresh_results;
+  bool has_our_kernel;
   std::optional<size_t> generator;
   bool draws_from_default_generator;
   std::optional<size_t> dropout_probability;
@@ -48,6 +51,7 @@ struct Plan {
   Plan(const c10::OperatorHandle& op, const std::vector<std::string>& any_device)
       : is_aten(op.operator_name().getNamespace() == "aten"),
         fresh_results(op.operator_name().getNamespace() == "npu"),
+        has_our_kernel(fresh_results || has_trait(op.operator_name(), "our_kernel")),
         half_route(op.operator_name()),
         widening(op.operator_name()),
         screen(screen_of(op.operator_name())) {
@@ -64,9 +68,9 @@ struct Plan {
           {argument.alias_info() && argument.alias_info()->isWrite(),
            std::find(any_device.begin(), any_device.end(), name) != any_device.end()});
     }
-    // Our own operators ask for the npu's generator themselves.
+    // Our own kernels ask for the npu's generator themselves.
     draws_from_default_generator =
-        !fresh_results && !generator && op.hasTag(at::Tag::nondeterministic_seeded);
+        !has_our_kernel && !generator && op.hasTag(at::Tag::nondeterministic_seeded);
   }
 };
 
@@ -177,6 +181,9 @@ class Call {
         const bool is_index = plan_.is_aten && in_list && is_index_list(value);
         map_tensors(value, [&](const Tensor& tensor) {
           check_device(tensor, i, is_index);
+          if (plan_.has_our_kernel) {
+            check_storage(tensor, i);
+          }
           return lower(tensor, plan_.arguments[i].written, in_list);
         });
       }
@@ -212,6 +219,21 @@ class Call {
         "Expected all tensors to be on the same device, but found at least two devices, ",
         c10::Device(kNpu, device_), " and ", found, "! (when checking argument ",
         op_.schema().arguments()[argument].name(), " of ", op_.operator_name(), ")");
+  }
+
+  // A storage can be shrunk under its tensors, as FSDP does to free a parameter.
+  void check_storage(const Tensor& tensor, size_t argument) const {
+    if (!tensor.has_storage() || tensor.is_nested() || tensor.numel() == 0) {
+      return;
+    }
+    const size_t needed = tensor.is_contiguous()
+        ? (tensor.storage_offset() + tensor.numel()) * tensor.itemsize()
+        : at::detail::computeStorageNbytes(
+              tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
+    TORCH_CHECK(
+        needed <= tensor.storage().nbytes() || tensor._is_zerotensor(),
+        op_.operator_name(), ": ", op_.schema().arguments()[argument].name(), " needs ", needed,
+        " bytes, but its storage has been resized to ", tensor.storage().nbytes());
   }
 
   Tensor lower(const Tensor& tensor, bool written, bool in_list) {
