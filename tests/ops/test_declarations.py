@@ -1,12 +1,15 @@
 """What must hold for every operator, checked on the samples in its declaration."""
 
+from operator import itemgetter
+
 import pytest
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 import torch_npu
 from tests.support import FLOAT_DTYPES, move, tensors_in
 from torch_npu._ops import OPERATORS
+from torch_npu._ops._core.batching import needs_loop
 from torch_npu._ops._core.declaration import parameters_of
 from torch_npu._ops._core.samples import Make
 
@@ -129,6 +132,37 @@ def test_gradient_on_npu_matches_the_reference(op):
             torch.testing.assert_close(
                 move(actual, "cpu"), gradients(op, call), rtol=1e-4, atol=1e-5
             )
+
+
+@each([op for op in DIFFERENTIABLE if op.random])
+def test_a_gradient_that_can_be_differentiated_repeats_the_draws(op):
+    for call in move(calls(op, requires_grad=True), "npu"):
+        inputs = [tensor for tensor in tensors_in(call) if tensor.requires_grad]
+        if not any(tensor.numel() for tensor in inputs):
+            continue
+        results = differentiable_results(op, op.overload(*call[0], **call[1]))
+        loss = sum(result.sin().sum() for result in results)
+        torch.rand(1, device="npu")
+        state = torch.npu.get_rng_state()
+        again = torch.autograd.grad(loss, inputs, create_graph=True, materialize_grads=True)
+        assert torch.equal(torch.npu.get_rng_state(), state)
+        first = torch.autograd.grad(loss, inputs, retain_graph=True, materialize_grads=True)
+        torch.testing.assert_close(again, first, rtol=1e-4, atol=1e-5)
+        assert torch.autograd.grad(again[0].square().sum(), inputs[0])[0].any()
+
+
+@each([op for op in SAMPLED if needs_loop(op)])
+def test_vmap_where_pytorchs_own_loop_gives_up(op):
+    args, kwargs = move(calls(op)[0], "npu")
+    first = tree_map_only(torch.Tensor, lambda t: torch.stack([t, t.flip(0)]), args[0])
+
+    def call(first):
+        return tensors_in(op.overload(first, *args[1:], **kwargs))
+
+    batched = torch.vmap(call)(first)
+    for index in range(2):
+        alone = call(tree_map_only(torch.Tensor, itemgetter(index), first))
+        assert_same([result[index] for result in batched], move(alone, "cpu"), torch.float32)
 
 
 @each([op for op in SAMPLED if not op.on_npu])

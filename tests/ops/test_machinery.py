@@ -94,3 +94,28 @@ def test_function_transforms():
         transforms(lambda x: torch_npu.npu_rms_norm(x, gamma)[0]),
         transforms(lambda x: F.rms_norm(x, (6,), gamma, 1e-6)),
     )
+
+
+def test_vmap_refuses_to_return_one_of_several_seeds():
+    def attend(x):
+        return torch_npu.npu_fusion_attention(x, x, x, 2, "BNSD", keep_prob=0.5)[0]
+
+    with pytest.raises(RuntimeError, match="npu_fusion_attention: under vmap"):
+        torch.vmap(attend)(leaf(2, 1, 2, 4, 8))
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T, lambda x: x[-1]])
+def test_a_shrunk_storage_is_not_read(view):
+    x = view(torch.ones(64, 64, device="npu"))
+    torch_npu.npu_swiglu(x)  # so that the next call could take the shortcut
+    x.untyped_storage().resize_(64 * 64 * 4 - 1)
+    with pytest.raises(
+        RuntimeError, match=r"npu_swiglu: \w+ needs 16384 bytes, .* resized to 16383"
+    ):
+        torch_npu.npu_swiglu(x)
+
+
+def test_none_for_a_required_tensor_is_named():
+    x = leaf(1, 2, 4, 8)
+    with pytest.raises(RuntimeError, match="npu_fusion_attention: key must be a tensor"):
+        torch_npu.npu_fusion_attention(x, None, x, 2, "BNSD")

@@ -1,7 +1,8 @@
 """Gradients of declared operators: their formula if they have one, or else their reference's."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from torch_npu._chip.scope import unjudged
 from torch_npu._ops._core.declaration import Arguments, Operator, parameters_of
+from torch_npu._runtime.native import core
 
 
 def autograd_kernel(op: Operator) -> Callable[..., Any]:
@@ -81,6 +83,27 @@ class _Call:
         return (results,) if self.op.return_count == 1 else tuple(results)
 
 
+class _Draws:
+    """Where an npu's generator stood before a call, so that its reference can draw the same."""
+
+    def __init__(self, device: int) -> None:
+        self.device, self.generator = device, core().default_generator(device)
+        self.seed, self.offset = self.generator.initial_seed(), self.generator.get_offset()
+
+    def restore(self) -> None:
+        self.generator.manual_seed(self.seed).set_offset(self.offset)
+
+    @contextlib.contextmanager
+    def repeated(self) -> Iterator[None]:
+        now = _Draws(self.device)
+        self.restore()
+        try:
+            with torch.accelerator.device_index(self.device):
+                yield
+        finally:
+            now.restore()
+
+
 def _function_for(op: Operator) -> type[torch.autograd.Function]:
     named = parameters_of(op.gradient_formula) if op.gradient_formula else ()
     kept_results = {
@@ -89,6 +112,7 @@ def _function_for(op: Operator) -> type[torch.autograd.Function]:
 
     def forward(ctx: Any, call: _Call, *tensors: Tensor) -> tuple[Any, ...]:
         arguments = call.arguments_with(tensors)
+        ctx.draws = _Draws(tensors[0].get_device()) if op.random else None
         with torch._C._AutoDispatchBelowAutograd():
             results = op.overload(**arguments)
         flat = call.flatten_results(results)
@@ -108,8 +132,9 @@ def _function_for(op: Operator) -> type[torch.autograd.Function]:
         saved, count = ctx.saved_tensors, len(call.slots)
         grads, wanted = call.group(flat_grads), ctx.needs_input_grad[1:]
         # A formula treats saved results as constants, so it is wrong for second derivatives.
-        if op.gradient_formula is None or (torch.is_grad_enabled() and not op.random):
-            return None, *_differentiate_reference(call, saved[:count], wanted, grads)
+        if op.gradient_formula is None or torch.is_grad_enabled():
+            with ctx.draws.repeated() if ctx.draws else contextlib.nullcontext():
+                return None, *_differentiate_reference(call, saved[:count], wanted, grads)
 
         kept = [n if t is None else t for t, n in zip(saved[count:], ctx.kept_numbers, strict=True)]
         gradients = op.apply(

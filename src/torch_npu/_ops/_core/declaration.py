@@ -17,6 +17,7 @@ from torch_npu._chip.scope import unjudged
 from torch_npu._chip.verdicts import judge
 from torch_npu._ops._core.calls import Call
 from torch_npu._ops._core.checks import ArgumentError
+from torch_npu._ops._core.errors import raise_with_context
 from torch_npu._ops._core.samples import Make, Sample
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -201,6 +202,8 @@ class Operator:
                 return self.apply(choose(arguments) if choose else self.reference, arguments)
         except ArgumentError as error:
             raise error.public_type(f"{self.base_name}: {error}") from None
+        except Exception as error:
+            raise_with_context(error, self.schema, arguments)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The checked reference, on tensors of any device: for tests and for other references."""

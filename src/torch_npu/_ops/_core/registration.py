@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torch_npu import _kernels
 from torch_npu._ops._core.autograd import autograd_kernel
+from torch_npu._ops._core.batching import loop_over_batch, needs_loop
 from torch_npu._ops._core.declaration import (
     OPERATORS,
     Arguments,
@@ -49,6 +50,8 @@ def connect(backing: str) -> None:
         if op.transparent or "!" in op.schema_text.rpartition("->")[2]:
             # PyTorch cannot functionalize an operator that returns what it writes to.
             _library.impl(op.name, op.judged, "Functionalize")
+        if needs_loop(op):
+            _library.impl(op.name, loop_over_batch(op), "FuncTorchBatched")
         _library.impl(op.name, _backing_kernel(op, backing), backing.upper())
 
 

@@ -174,3 +174,4 @@ def _(make: Make) -> Samples:
     # opcheck cannot run backward when the first result is an integer, so its sample is constant.
     yield Sample(make(2, 3).detach(), make(2, 3).detach(), 1, 0.0, 0)
     yield Sample(make(2, 3, 4), make(2, 3, 4), 0.5, 0.0, -1)
+    yield Sample(make(2, 8), make(2, 8), 1, 0.3, -1)
