@@ -75,5 +75,5 @@ def nnpack_convolution(
 @override("_lazy_clone")
 def lazy_clone(input: Tensor) -> Tensor:
     """Copies at once: backing kernels write to the memory without asking the npu's storage."""
-    storage = input.untyped_storage().clone()  # type: ignore[no-untyped-call]
+    storage = input.untyped_storage().clone()
     return input.new_empty(0).set_(storage, input.storage_offset(), input.shape, input.stride())

@@ -46,7 +46,8 @@ def loop_over_batch(op: Operator) -> Callable[..., Any]:
 
     # torch.library.register_vmap does the same, but refuses tensors that are keyword-only.
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        arguments, level = op.bind(args, kwargs), retrieve_current_functorch_interpreter()
+        arguments = op.bind(args, kwargs)
+        level: Any = retrieve_current_functorch_interpreter()
         values = (arguments[name] for name in op.argument_names)
         return custom_function_call_vmap_helper(level, rule, call, *values)
 
