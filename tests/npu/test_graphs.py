@@ -157,6 +157,9 @@ def test_update_changes_the_lengths_that_attention_was_captured_with(monkeypatch
     graph.replay()
     with pytest.raises(RuntimeError, match="waits for update"):
         result.sum()
+    graph.replay()
+    with pytest.raises(RuntimeError, match="waits for update"):
+        torch.npu.current_stream().synchronize()
     monkeypatch.undo()
     graph.update([{"actual_seq_lengths_kv": [6]}])
     graph.replay()

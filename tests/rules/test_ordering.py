@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from torch.cuda._sanitizer import CUDASanitizerErrors
 from torch.npu import Stream, current_stream, stream
 
+from torch_npu._check.ordering import races
 from torch_npu._check.ordering.memory import _overlap, part_of
 from torch_npu.npu._sanitizer import npu_sanitizer
 
@@ -91,8 +92,22 @@ def test_a_race_names_both_lines(findings):
     assert f"test_ordering.py:{first + 2} may still be writing" in race.what
 
 
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_second_stream_that_comes_late(waits, findings, monkeypatch):
+    def program():
+        x = ones(4) * 2 * 2
+        if waits:
+            ones(1).item()
+        with stream(Stream()):
+            x.sum()
+
+    monkeypatch.setattr(races, "_OPERATORS_BEFORE_DOZING", 1)
+    whats = [f.what for f in findings(program) if f.rule == "stream-race"]
+    assert ["aten::mul at an earlier line" in what for what in whats] == ([] if waits else [True])
+
+
 @pytest.mark.parametrize(
-    ("one", "other", "races"),
+    ("one", "other", "meet"),
     [
         (lambda x, i: x.sum(), lambda x, i: x * 2, False),
         (lambda x, i: x.sum(), lambda x, i: x.zero_(), True),
@@ -105,7 +120,7 @@ def test_a_race_names_both_lines(findings):
         (lambda x, i: torch._foreach_add_([x], 1), lambda x, i: torch.cat([x, x]), True),
     ],
 )
-def test_which_uses_meet(one, other, races, found):
+def test_which_uses_meet(one, other, meet, found):
     def program():
         x, index = ones(4, 4), ones(1, dtype=torch.int64)
         side = forked()
@@ -113,7 +128,7 @@ def test_which_uses_meet(one, other, races, found):
         with stream(side):
             other(x, index)
 
-    assert found(program) == ({"stream-race"} if races else set())
+    assert found(program) == ({"stream-race"} if meet else set())
 
 
 slices = st.builds(slice, st.integers(0, 2), st.integers(3, 6), st.integers(1, 3))

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from torch_npu._chip.scope import unjudged
 from torch_npu._runtime.observers import set_observer
 from torch_npu.npu.devices import background_waits
-from torch_npu.npu.streams import Event, current_stream, stream
+from torch_npu.npu.streams import Event, current_stream, stream, stream_waits
 
 #: Names a storage. While a weak reference to that exists, no other storage can get its number.
 Slot = int
@@ -171,6 +171,7 @@ def finish_paused(matters: Callable[[Replay], bool] = lambda _: True) -> None:
 
 
 background_waits.append(finish_paused)
+stream_waits.append(lambda waited: finish_paused(lambda replay: replay._stream == waited))
 
 
 def _wait_for_collective(results: Any) -> None:

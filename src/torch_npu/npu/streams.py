@@ -2,6 +2,7 @@
 
 import ctypes
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -20,6 +21,9 @@ __all__ = [
     "set_stream",
     "stream",
 ]
+
+#: What a stream's `synchronize` waits for beside the backing device: replays that have paused.
+stream_waits: list[Callable[[torch.Stream], None]] = []
 
 _NPU = torch.autograd.DeviceType.PrivateUse1.value
 
@@ -55,6 +59,8 @@ class Stream(torch.Stream):
 
     def synchronize(self) -> None:
         check_not_capturing("Stream.synchronize()")
+        for wait in stream_waits:
+            wait(self)
         super().synchronize()
 
     def __eq__(self, other: object) -> bool:

@@ -18,6 +18,11 @@ from torch_npu.npu._host_reads import ALWAYS_WAIT, makes_host_wait
 Locate = Callable[[], Location]
 
 _FREED_KEPT = 256
+# Most programs never use a second lane. After this many operators on one, the latest are only kept
+# in a ring, without their lines, until another lane appears.
+_OPERATORS_BEFORE_DOZING = 1000
+_DEFERRED_KEPT = 4096
+_NOWHERE = Location("", 0)
 # A chip's allocator rounds sizes up, and has one pool for small blocks and one for the rest.
 _BLOCK_BYTES, _SMALL_BYTES = 512, 2**20
 
@@ -48,32 +53,56 @@ class Races(Clocks):
         #: Host memory that a copy may still be using, by its storage's address.
         self.pinned: dict[int, tuple[StorageWeakRef, Memory]] = {}
         self._pinned_limit = 0
+        self._first_lane: Lane | None = None
+        self._has_one_lane = True
+        self._deferred: collections.deque[tuple[int, Operator, list[Touch]]]
+        self._deferred = collections.deque(maxlen=_DEFERRED_KEPT)
 
     def ran(
         self, op: Operator, lane: Lane, touches: list[Touch], arguments: Mapping[str, Any] | None
     ) -> None:
-        name, roles = op[0], roles_in(op)
-        # A copy between two devices waits for the current stream of each, and they for it.
-        peers = [current_lane(t[3]) for t in touches if t[3] != lane[0]] if arguments else ()
-        for peer in peers:
-            merge(self.lanes[lane], self.lanes[peer])
-        use = Use(self.tick(lane), name, self._locate())
-        for peer in peers:
-            merge(self.lanes[peer], self.lanes[lane])
-        waits = name in ALWAYS_WAIT
+        if lane != self._first_lane:
+            self._meet(lane)
+        tick = self.tick(lane)
         if arguments:
             with torch._C.DisableTorchFunction():
-                waits = makes_host_wait(name, arguments)
-        if waits:
+                self._follow_transfers(op[0], lane, tick, touches, arguments)
+        elif op[0] in ALWAYS_WAIT:
             self.stream_done(0, lane)
+        if self._has_one_lane and tick > _OPERATORS_BEFORE_DOZING:
+            self._deferred.append((tick, op, touches))
+        else:
+            self._touch_all(op, lane, touches, Use(tick, op[0], self._locate()))
+
+    def _meet(self, lane: Lane) -> None:
+        if self._first_lane is None:
+            self._first_lane = lane
+            return
+        self._has_one_lane = False
+        while self._deferred:
+            tick, op, touches = self._deferred.popleft()
+            self._touch_all(op, self._first_lane, touches, Use(tick, op[0], _NOWHERE))
+
+    def _follow_transfers(
+        self, name: str, lane: Lane, tick: int, touches: list[Touch], arguments: Mapping[str, Any]
+    ) -> None:
+        # A copy between two devices waits for the current stream of each, and they for it.
+        for peer in [current_lane(touch[3]) for touch in touches if touch[3] != lane[0]]:
+            merge(self.lanes[lane], self.lanes[peer])
+            merge(self.lanes[peer], self.lanes[lane])
+        if waits := makes_host_wait(name, arguments):
+            self.stream_done(0, lane)
+        if name == "aten::copy_" and (arguments["self"].is_cpu or arguments["src"].is_cpu):
+            self._copy(arguments, lane, Use(tick, name, self._locate()), waits)
+
+    def _touch_all(self, op: Operator, lane: Lane, touches: list[Touch], use: Use) -> None:
+        roles = roles_in(op)
         for touch in touches:
             if role := roles[touch[0]]:
                 self._touch(touch, role, lane, use)
-        if arguments and name == "aten::copy_":
-            with torch._C.DisableTorchFunction():
-                self._copy(arguments, lane, use, waits)
 
     def submitted(self, transfer: object, lane: Lane, after: Lane, touches: list[Touch]) -> None:
+        self._meet(lane)
         super().submitted(transfer, lane, after, touches)
         use = Use(self.lanes[lane][lane], "a collective", self._locate())
         for touch in touches:
@@ -174,6 +203,8 @@ class Races(Clocks):
 
 
 def _line(use: Use) -> str:
+    if use.location is _NOWHERE:
+        return "an earlier line"
     return f"{_shown(use.location.file)}:{use.location.line}"
 
 
