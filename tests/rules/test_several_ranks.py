@@ -6,7 +6,7 @@ import torch.distributed as dist
 
 import torch_npu
 from torch_npu._chip.examples import PRELUDE
-from torch_npu._chip.rules import expert_parallel, fused_collectives
+from torch_npu._chip.rules.fused import collectives, expert_parallel
 
 A2, A3 = "Ascend910B3", "Ascend910_9382"
 DISPATCH = expert_parallel._any.call
@@ -33,10 +33,10 @@ def refusals(configure, findings):
     "call",
     [
         DISPATCH,
-        fused_collectives._sharded.call,
-        fused_collectives._quantized.call,
-        fused_collectives._exchanged.call,
-        fused_collectives._grouped.call,
+        collectives._sharded.call,
+        collectives._quantized.call,
+        collectives._exchanged.call,
+        collectives._grouped.call,
     ],
 )
 def test_a_valid_call_is_not_refused(call, chip, refusals):

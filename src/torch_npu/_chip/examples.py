@@ -17,6 +17,8 @@ def hccl():
         dist.init_process_group("hccl", store=dist.HashStore(), rank=0, world_size=1)
     return dist
 """
+#: The name of an example's process group.
+HCOM = "hccl().group.WORLD._get_backend(torch.device('npu')).get_hccl_comm_name(0)"
 
 
 class Example(NamedTuple):
@@ -46,3 +48,32 @@ class Call:
             keywords = (f"    {name}={value},\n" for name, value in self.arguments.items())
             return f"{self.code}(\n{''.join(keywords)})"
         return "".join(f"{name} = {value}\n" for name, value in self.arguments.items()) + self.code
+
+
+class OnSeveralRanks(Call):
+    """A call that needs more ranks than an example has, so its near miss is a plain product."""
+
+    def but(self, /, **changes: object) -> Example:
+        unfused = "hccl().all_reduce(ones(16, 256) @ ones(256, 16))"
+        return Example(str(self.using(**changes)), unfused)
+
+
+def int8(*shape: int) -> str:
+    return ones("int8", *shape)
+
+
+def float32(*shape: int) -> str:
+    return ones("float32", *shape)
+
+
+def ones(dtype: str, *shape: int) -> str:
+    """The source text of a tensor, for an example."""
+    return f"ones({', '.join(map(str, shape))}, dtype='{dtype}')"
+
+
+def numbers(*values: int, dtype: str = "int64") -> str:
+    return f"torch.tensor({[*values]}, dtype=torch.{dtype}).npu()"
+
+
+def with_formats(code: str) -> str:
+    return f"torch.npu.config.allow_internal_format = True\n{code}"

@@ -1,9 +1,11 @@
 """The limits of one operator, or of its versions. Each plain fact is one line, and a rule."""
 
 import functools
+import inspect
+import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -16,7 +18,10 @@ from torch_npu._chip.tensors import short, tensors_in
 #: Says what is wrong with a value, if anything is.
 Fault = Callable[[Any], object]
 
+HALVES = "float16 bfloat16"
+FLOATS = f"{HALVES} float32"
 _SPARE_DTYPES = ("float32", "float16", "int64", "float64", "int16")
+_DOUBLED = "torch.cat([x, x])"
 
 
 class Limits:
@@ -63,8 +68,8 @@ class Limits:
 
     def only_on(self, chips: Collection[str], **options: Any) -> None:
         """The other chips have no kernel. The near miss is therefore a call of PyTorch's own."""
-        name = _bare(_entries(self.options["operators"])[0].operator)
-        defaults = {
+        name = self._first({})
+        defaults: dict[str, Any] = {
             "chips": [family for family in ALL if family not in chips],
             "what": f"{name}, which this chip lacks",
             "fix": f"Use plain PyTorch. It exists on: {', '.join(chips)}.",
@@ -119,11 +124,29 @@ class Limits:
             size = x.shape[dim]
             return (not least <= size <= most or size % step) and f"{size} in dimension {dim}"
 
-        wrong = _outside(least, most, step)
-        change = f"x.new_zeros(*x.shape[:{dim}], {wrong}, *x.shape[{dim}:][1:])"
+        change = _resized(dim, _outside(least, most, step))
         what = f"a dimension {dim} that is not {wanted}"
         aspect = "width" if dim == -1 else f"size{dim}".replace("-", "-back")
         self._facts(names, aspect, what, _in_tensors(fault), change, options)
+
+    def size_among(
+        self, name: str, dim: int, allowed: Collection[int], meaning: str, **options: Any
+    ) -> None:
+        """The size along `dim` is one of a few. `meaning` names it, as in "head size"."""
+        listed = ", ".join(map(str, allowed))
+        options.setdefault("fix", f"Pad or split it to {listed}.")
+        fault = _in_tensors(
+            lambda x: x.shape[dim] not in allowed and f"a {meaning} of {x.shape[dim]}"
+        )
+        change = _resized(dim, next(size for size in itertools.count(3) if size not in allowed))
+        what = f"a {meaning} other than {listed}"
+        self._facts(name, meaning.replace(" ", "-"), what, fault, change, options)
+
+    def on_host(self, names: str, **options: Any) -> None:
+        """A tensor of lengths that the host reads, to plan the kernel."""
+        options.setdefault("fix", "Keep it on the CPU.")
+        fault = _in_tensors(lambda x: not x.is_cpu and "an npu tensor")
+        self._facts(names, "device", "an npu tensor", fault, "x.npu()", options)
 
     def number(
         self, names: str, least: int = 0, most: float = math.inf, step: int = 1, **options: Any
@@ -149,6 +172,72 @@ class Limits:
             return value not in allowed and repr(value)
 
         self._facts(names, "value", f"other than {listed}", fault, _Literal(repr(wrong)), options)
+
+    def required(self, names: str, **options: Any) -> None:
+        """Arguments that the schema calls optional."""
+        wanted = names.split()
+
+        def is_missing(**given: object) -> bool:
+            return any(given.get(name, True) is None for name in wanted)
+
+        what = f"None for any of {_quoted(wanted)} of {self._first(options)}"
+        self.rule(options.pop("id", "required"), "Pass each.", {wanted[0]: None}, **options)(
+            _taking(wanted, what, is_missing)
+        )
+
+    def same_dtype(self, model: str, names: str, **options: Any) -> None:
+        def fault(model: Tensor, x: Tensor) -> object:
+            return x.dtype != model.dtype and f"{short(x.dtype)} beside {short(model.dtype)}"
+
+        change = "x.cpu().to(torch.half if x.dtype == torch.float else torch.float).npu()"
+        self._relations(model, names, "mixed", "dtype", fault, change, options)
+
+    def same_shape(self, model: str, names: str, **options: Any) -> None:
+        def fault(model: Tensor, x: Tensor) -> object:
+            return x.shape != model.shape and _shapes(model, x)
+
+        self._relations(model, names, "shape", "shape", fault, _DOUBLED, options)
+
+    def same_rows(self, model: str, names: str, **options: Any) -> None:
+        def fault(model: Tensor, x: Tensor) -> object:
+            return x.shape[0] != model.shape[0] and _shapes(model, x)
+
+        self._relations(model, names, "rows", "first dimension", fault, _DOUBLED, options)
+
+    def same_tail(self, model: str, names: str, **options: Any) -> None:
+        """Each has the shape of the model's last dimensions, but for leading ones."""
+
+        def fault(model: Tensor, x: Tensor) -> object:
+            first = next((dim for dim, size in enumerate(x.shape) if size != 1), x.dim() - 1)
+            tail = x.shape[first:]
+            return model.shape[-len(tail) :] != tail and _shapes(model, x)
+
+        self._relations(model, names, "tail", "last dimensions", fault, "x[..., :1]", options)
+
+    def _relations(
+        self,
+        model: str,
+        names: str,
+        aspect: str,
+        noun: str,
+        fault: Callable[[Tensor, Tensor], object],
+        change: str,
+        options: dict[str, Any],
+    ) -> None:
+        """Makes a rule for each of `names`, or one for them all if it is given an `id`."""
+        id = options.pop("id", None)
+        for group in [names.split()] if id else [[name] for name in names.split()]:
+            what = f"{_quoted(group)} without the {noun} of `{model}` in {self._first(options)}"
+            predicate = functools.partial(_breaks_relation, fault, model, group)
+            self.rule(
+                id or f"{_slug(group[0])}-{aspect}",
+                f"Give {_quoted(group)} the {noun} of `{model}`.",
+                {group[0]: self._changed(group[0], change)},
+                **options,
+            )(_taking(["operator", model, *group], what, predicate))
+
+    def _first(self, options: Mapping[str, Any]) -> str:
+        return _bare(_entries({**self.options, **options}["operators"])[0].operator)
 
     def _facts(
         self, names: str, aspect: str, what: str, fault: Fault, change: str, options: dict[str, Any]
@@ -188,6 +277,46 @@ def _lacks(operator: str) -> str:
 def _breaks_fact(fault: Fault, place: str, operator: str, value: Any) -> object:
     found = value is not None and fault(value)
     return found and f"{found}{place}{_bare(operator)}"
+
+
+def _breaks_relation(
+    fault: Callable[[Tensor, Tensor], object],
+    model: str,
+    names: Sequence[str],
+    /,
+    operator: str,
+    **given: Any,
+) -> object:
+    for name in names:
+        for first, second in zip(
+            tensors_in([given.get(model)]), tensors_in([given.get(name)]), strict=False
+        ):
+            if found := fault(first, second):
+                return f"{found} for `{name}` and `{model}` of {_bare(operator)}"
+    return False
+
+
+def _taking(names: Sequence[str], what: str, function: Predicate) -> Predicate:
+    """A predicate that is given those of the arguments in `names` that an operator has."""
+    predicate: Any = functools.partial(function)
+    keyword = functools.partial(
+        inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY, default=None
+    )
+    predicate.__signature__ = inspect.Signature([*map(keyword, names)])
+    predicate.__doc__ = what
+    return cast(Predicate, predicate)
+
+
+def _shapes(model: Tensor, x: Tensor) -> str:
+    return f"shape {[*x.shape]} beside {[*model.shape]}"
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _resized(dim: int, size: int) -> str:
+    return f"x.new_zeros(*x.shape[:{dim}], {size}, *x.shape[{dim}:][1:])"
 
 
 def _in_tensors(fault: Fault) -> Fault:

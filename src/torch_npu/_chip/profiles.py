@@ -8,7 +8,11 @@ from typing import NamedTuple
 from torch_npu._runtime.settings import choice
 
 FIRST_GENERATION = ("910A", "310P")
-BEFORE_950 = (*FIRST_GENERATION, "910B", "910_93")
+#: The manuals call these two families Atlas A2 and Atlas A3.
+A2_A3 = ("910B", "910_93")
+BEFORE_950 = (*FIRST_GENERATION, *A2_A3)
+FROM_910B = (*A2_A3, "950")
+BUT_910A = ("310P", *FROM_910B)
 ALL = (*BEFORE_950, "950")
 
 MIB = 2**20

@@ -38,6 +38,9 @@ recorder: Callable[[Breach], bool | None] | None = None
 #: What a predicate raises for arguments that make no sense, which the operator reports better.
 MALFORMED: tuple[type[Exception], ...] = (ArithmeticError, AttributeError, LookupError, ValueError)
 
+#: What rules keep from earlier calls. Each run that is checked starts with nothing.
+remembered: dict[str, Any] = {}
+
 _bindings: dict[str, list[Binding]] = {}
 _warned: set[Rule] = set()
 _arming = Deferred()
@@ -70,6 +73,7 @@ def arm(new_recorder: Callable[[Breach], bool | None] | None = None) -> None:
             bindings[binding.operator].append(binding)
     _bindings = dict(bindings)
     _warned.clear()
+    remembered.clear()
     screens = {name: _screen(found) for name, found in bindings.items() if name not in EVENTS}
     core().set_screens(_judge_for_core, screens)
 

@@ -5,8 +5,7 @@ from torch import Tensor
 from torch_npu._chip import verdicts
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import BEFORE_950
-from torch_npu._chip.rules.attention._shared import A2_A3, on_host
+from torch_npu._chip.profiles import A2_A3, BEFORE_950
 
 _CACHES = dict.fromkeys(("key_cache", "value_cache"), "ones(2, 128, 2, 128)")
 _HEADS = {"num_heads": 2, "num_kv_heads": 2, "scale_value": 0.1}
@@ -26,7 +25,7 @@ flash = Limits.of(
     source="vllm-project/vllm-ascend#10200",
 )
 flash.without_dtypes("query", "float32", "Cast to half precision, or use npu_fusion_attention.")
-on_host(flash, "seq_len", source="vllm-project/vllm-ascend#6448", chips=A2_A3)
+flash.on_host("seq_len", source="vllm-project/vllm-ascend#6448", chips=A2_A3)
 
 paged = Limits.of(
     "_npu_paged_attention",
@@ -44,7 +43,7 @@ paged = Limits.of(
 )
 paged.dtypes("query", "float16 bfloat16")
 paged.dtypes("block_table context_lens", "int32")
-on_host(paged, "context_lens")
+paged.on_host("context_lens")
 
 
 @paged.rule(
@@ -60,21 +59,20 @@ def _(key_cache: Tensor, num_kv_heads: int) -> bool:
     return key_cache.shape[1:].numel() // num_kv_heads > 128 * 128
 
 
-on_host(
-    Limits.of(
-        "npu_ring_mla",
-        call=Call(
-            "torch_npu.atb.npu_ring_mla",
-            **dict.fromkeys(("q_nope", "k_nope", "value"), "ones(16, 2, 128)"),
-            **dict.fromkeys(("q_rope", "k_rope"), "ones(16, 2, 64)"),
-            mask="ones(512, 512).triu(1)",
-            seqlen="torch.tensor([16]).int()",
-            head_num=2,
-            kv_head_num=2,
-            calc_type="'calc_type_first_ring'",
-        ),
-        source="Ascend/op-plugin, RingMlaAtb.cpp",
+Limits.of(
+    "npu_ring_mla",
+    call=Call(
+        "torch_npu.atb.npu_ring_mla",
+        **dict.fromkeys(("q_nope", "k_nope", "value"), "ones(16, 2, 128)"),
+        **dict.fromkeys(("q_rope", "k_rope"), "ones(16, 2, 64)"),
+        mask="ones(512, 512).triu(1)",
+        seqlen="torch.tensor([16]).int()",
+        head_num=2,
+        kv_head_num=2,
+        calc_type="'calc_type_first_ring'",
     ),
+    source="Ascend/op-plugin, RingMlaAtb.cpp",
+).on_host(
     "seqlen",
 )
 
@@ -125,10 +123,6 @@ def _(query: Tensor, head_size: int, cos_sin_cache: Tensor, is_neox_style: bool)
     return is_neox_style and is_whole_heads and head_size > cos_sin_cache.shape[-1]
 
 
-#: For the run that is being checked, position 1 of its first table, which holds each frequency.
-_first_table: dict[object, list[float]] = {}
-
-
 @rotary.rule(
     "second-table",
     "Use npu_mrope or npu_rotary_mul for a second table.",
@@ -136,5 +130,5 @@ _first_table: dict[object, list[float]] = {}
 )
 def _(cos_sin_cache: Tensor) -> bool:
     """_npu_rotary_embedding keeps using the first cos_sin_cache that the process gave it"""
-    row = cos_sin_cache[1:2].flatten().tolist()
-    return _first_table.setdefault(verdicts.recorder, row) != row
+    row = cos_sin_cache[1:2].flatten().tolist()  # position 1 holds each frequency
+    return bool(verdicts.remembered.setdefault("rotary table", row) != row)

@@ -3,9 +3,8 @@
 from torch import Tensor
 
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.rules.attention._shared import (
-    A2_A3,
-    FROM_910B,
+from torch_npu._chip.profiles import A2_A3, FROM_910B
+from torch_npu._chip.rules.fused.attention._shared import (
     INCREMENTAL,
     INFERENCE,
     PROMPT,
@@ -14,7 +13,7 @@ from torch_npu._chip.rules.attention._shared import (
     input_axes,
     is_packed,
 )
-from torch_npu._chip.rules.attention.inference import DECODE, PREFILL, inputs
+from torch_npu._chip.rules.fused.attention.inference import DECODE, PREFILL, inputs
 
 Lengths = list[int] | None
 

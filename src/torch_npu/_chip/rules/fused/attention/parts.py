@@ -4,8 +4,7 @@ from torch import Tensor
 
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.rules.attention._shared import A2_A3, FROM_910B, same_dtype, size_among
+from torch_npu._chip.profiles import A2_A3, ALL, FROM_910B
 
 softmax = Limits.of(
     "npu_scaled_masked_softmax",
@@ -61,10 +60,10 @@ ring = Limits.of(
     source="Ascend/op-plugin, RingAttentionUpdateKernelNpuOpApi.cpp",
     chips=FROM_910B,
 )
-same_dtype(ring, "prev_attn_out cur_attn_out")
+ring.same_dtype("prev_attn_out", "cur_attn_out", id="mixed-dtypes")
 ring.dtypes(_STATISTICS, "float32")
 ring.choices("input_layout", ["SBH", "TND"], "BSH")
-size_among(ring, "prev_softmax_max", -1, [8], "width")
+ring.size_among("prev_softmax_max", -1, [8], "width")
 
 floyd = Limits.of(
     "npu_fused_floyd_attention",
@@ -75,10 +74,10 @@ floyd = Limits.of(
     ),
     chips=A2_A3,
 )
-same_dtype(floyd, "query_ik key_ij value_ij key_jk value_jk")
+floyd.same_dtype("query_ik", "key_ij value_ij key_jk value_jk", id="mixed-dtypes")
 floyd.size("query_ik", 2, 16, step=16)
 floyd.size("query_ik key_ij", 3, 128, step=128)
-size_among(floyd, "query_ik", -1, [32, 64, 128], "head size")
+floyd.size_among("query_ik", -1, [32, 64, 128], "head size")
 
 Limits.of(
     "npu_fused_attention_score",

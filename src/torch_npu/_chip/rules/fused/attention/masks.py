@@ -9,10 +9,9 @@ from torch import Tensor
 from torch_npu._chip.declaration import Renamed, When, rule
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL, BEFORE_950
-from torch_npu._chip.rules.attention._shared import (
+from torch_npu._chip.profiles import ALL, BEFORE_950, FROM_910B
+from torch_npu._chip.rules.fused.attention._shared import (
     COMPRESSED_MODES,
-    FROM_910B,
     INFERENCE,
     PROMPT,
     TRAINING,
@@ -20,8 +19,8 @@ from torch_npu._chip.rules.attention._shared import (
     along,
     is_packed,
 )
-from torch_npu._chip.rules.attention.inference import DECODE
-from torch_npu._chip.rules.attention.training import BATCHED
+from torch_npu._chip.rules.fused.attention.inference import DECODE
+from torch_npu._chip.rules.fused.attention.training import BATCHED
 
 #: An additive mask hides a key with a number at or below this, which is Swin's.
 _HIDING = -100

@@ -5,20 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_npu._chip.examples import Call
+from torch_npu._chip.examples import Call, float32, int8, numbers, ones, with_formats
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.rules._products import (
-    A2_A3,
+from torch_npu._chip.profiles import A2_A3, ALL
+from torch_npu._chip.rules.fused._shared import (
     CPP,
     META,
-    float32,
-    int8,
     is_nz,
     needs_new_kernel,
-    numbers,
-    ones,
-    with_formats,
     wrong_groups,
     wrong_shape,
 )

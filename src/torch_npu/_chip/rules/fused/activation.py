@@ -5,8 +5,7 @@ from torch import Tensor
 from torch_npu._chip.declaration import Renamed
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.relations import FROM_910B
+from torch_npu._chip.profiles import ALL, FROM_910B
 
 _ROWS = "ones(2, 32)"
 

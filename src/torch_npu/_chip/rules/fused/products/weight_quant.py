@@ -3,21 +3,16 @@
 import torch
 from torch import Tensor
 
-from torch_npu._chip.examples import Call
+from torch_npu._chip.examples import Call, float32, int8, ones, with_formats
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.rules._products import (
-    BUT_910A,
+from torch_npu._chip.profiles import ALL, BUT_910A
+from torch_npu._chip.rules.fused._shared import (
     CPP,
     MOST_INNER,
-    float32,
-    int8,
     is_nz,
     is_transposed,
     needs_new_kernel,
-    ones,
     rows_and_columns,
-    with_formats,
     wrong_shape,
 )
 

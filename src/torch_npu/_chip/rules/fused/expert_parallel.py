@@ -9,16 +9,10 @@ from torch import Tensor
 
 from torch_npu._chip import chosen_chip
 from torch_npu._chip.declaration import Renamed
+from torch_npu._chip.examples import HCOM, OnSeveralRanks, ones
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL, MIB
-from torch_npu._chip.rules._products import (
-    A2_A3,
-    CPP,
-    HCOM,
-    OnSeveralRanks,
-    needs_new_kernel,
-    ones,
-)
+from torch_npu._chip.profiles import A2_A3, ALL, MIB
+from torch_npu._chip.rules.fused._shared import CPP, needs_new_kernel
 
 _DISPATCH, _COMBINE = "npu_moe_distribute_dispatch", "npu_moe_distribute_combine"
 _FIRST: list[str | Renamed] = [_DISPATCH, Renamed(_COMBINE, {"x": "expand_x"})]

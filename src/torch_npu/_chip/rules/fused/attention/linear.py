@@ -4,13 +4,8 @@ from torch import Tensor
 
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.rules.attention._shared import (
-    A2_A3,
-    FROM_910B,
-    as_list,
-    required,
-    same_dtype,
-)
+from torch_npu._chip.profiles import A2_A3, FROM_910B
+from torch_npu._chip.rules.fused.attention._shared import as_list
 
 _USE_BFLOAT16 = "Run the model in bfloat16."
 _STATE = "ones(4, 1, 16, 16, dtype='bfloat16')"
@@ -35,7 +30,7 @@ chunked.without_dtypes("initial_state", "float32", "Cast the state to bfloat16."
 chunked.ranks("value", 3, chips=FROM_910B)
 chunked.size("query value", 1, 1, 64, chips=FROM_910B)
 chunked.size("query value", -1, 1, 128, chips=FROM_910B)
-required(chunked, "beta initial_state actual_seq_lengths", chips=FROM_910B)
+chunked.required("beta initial_state actual_seq_lengths", chips=FROM_910B)
 
 recurrent = Limits.of(
     "npu_recurrent_gated_delta_rule",
@@ -54,7 +49,7 @@ recurrent.without_dtypes(
 recurrent.ranks("value", 3)
 recurrent.size("query value", 1, 1, 256)
 recurrent.size("query value", -1, 1, 512)
-required(recurrent, "scale", source="Ascend/op-plugin, RecurrentGatedDeltaRuleKernelNpuOpApi.cpp")
+recurrent.required("scale", source="Ascend/op-plugin, RecurrentGatedDeltaRuleKernelNpuOpApi.cpp")
 
 
 @recurrent.rule(
@@ -77,7 +72,7 @@ cached = Limits.of(
     ),
     chips=["950"],
 )
-same_dtype(cached, "x weight conv_states")
+cached.same_dtype("x", "weight conv_states", id="mixed-dtypes")
 cached.size("x", -1, 64, 16384, 16)
 cached.size("weight", 0, 3, 3)
 cached.contiguous("weight")
@@ -87,5 +82,5 @@ masked = Limits.of(
     call=Call("torch_npu.npu_masked_causal_conv1d", input="ones(4, 1, 64)", weight="ones(3, 64)"),
     chips=["950"],
 )
-same_dtype(masked, "input weight")
+masked.same_dtype("input", "weight", id="mixed-dtypes")
 masked.size("weight", 0, 3, 3)

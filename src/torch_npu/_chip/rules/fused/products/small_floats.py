@@ -6,10 +6,10 @@ from typing import Any
 from torch import Tensor
 
 from torch_npu._chip.declaration import Renamed, rule
-from torch_npu._chip.examples import Call
+from torch_npu._chip.examples import Call, float32, numbers, ones
 from torch_npu._chip.limits import Limits
 from torch_npu._chip.profiles import BEFORE_950
-from torch_npu._chip.rules._products import CPP, META, float32, name_of, numbers, ones
+from torch_npu._chip.rules.fused._shared import CPP, META, name_of
 from torch_npu._chip.tensors import short, tensors_in
 
 _NO_MX = "sgl-project/sglang#22352; sgl-project/sglang#21584"

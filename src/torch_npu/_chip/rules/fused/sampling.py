@@ -5,8 +5,7 @@ from torch import Tensor
 
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.relations import FROM_910B, same_dtype, same_rows, same_shape
+from torch_npu._chip.profiles import ALL, FROM_910B
 
 _LOGITS, _K, _TARGET = "ones(2, 32)", "ones(2, dtype='int32')", "ones(2, dtype='int64')"
 
@@ -18,8 +17,8 @@ _filter = Limits.of(
 _filter.only_on(FROM_910B, source="the npu_top_k_top_p manual; vllm-project/vllm-ascend#11830")
 _filter.ranks("logits", 2)
 _filter.ranks("p k", 1)
-same_dtype(_filter, "logits", "p")
-same_rows(_filter, "logits", "p k")
+_filter.same_dtype("logits", "p")
+_filter.same_rows("logits", "p k")
 
 _sample = Limits.of(
     "npu_top_k_top_p_sample",
@@ -27,8 +26,8 @@ _sample = Limits.of(
 )
 _sample.only_on(FROM_910B)
 _sample.ranks("logits", 2)
-same_dtype(_sample, "logits", "top_p")
-same_rows(_sample, "logits", "top_k top_p")
+_sample.same_dtype("logits", "top_p")
+_sample.same_rows("logits", "top_k top_p")
 
 
 @_sample.rule("noise", "Pass float32 noise of the logits' shape.", {"q": _LOGITS})
@@ -53,7 +52,7 @@ _step = Limits.of(
     ),
 )
 _step.only_on(FROM_910B)
-same_shape(_step, "input_tokens", "input_positions seq_lens slot_mapping")
+_step.same_shape("input_tokens", "input_positions seq_lens slot_mapping")
 
 
 @_step.rule(
@@ -75,7 +74,7 @@ _entropy.only_on(FROM_910B)
 _entropy.ranks("input", 2)
 _entropy.ranks("target", 1)
 _entropy.size("input", 0, 1, 200_000, id="rows")
-same_rows(_entropy, "input", "target")
+_entropy.same_rows("input", "target")
 
 
 @_entropy.rule("ignore-index", "Relabel those targets as -100.", {"ignore_index": 255})
@@ -117,8 +116,8 @@ _online = Limits.of(
 _online.only_on(FROM_910B)
 _online.size("input", -1, most=65534)
 _online.number("vocab_start_index", 0)
-same_dtype(_online, "input", "weight")
-same_rows(_online, "input", "target")
+_online.same_dtype("input", "weight")
+_online.same_rows("input", "target")
 
 _STATISTICS = dict.fromkeys(["logits_max", "sum_exp_logits", "predicted_logits"], "ones(2).float()")
 _with_sums = Limits.of(
@@ -127,4 +126,4 @@ _with_sums = Limits.of(
 )
 _with_sums.only_on(FROM_910B)
 _with_sums.choices("label_smoothing", [0.0], 0.1)
-same_shape(_with_sums, "logits_max", "sum_exp_logits predicted_logits")
+_with_sums.same_shape("logits_max", "sum_exp_logits predicted_logits")

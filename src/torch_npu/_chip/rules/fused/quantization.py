@@ -6,20 +6,13 @@ import torch
 from torch import Tensor
 
 from torch_npu._chip.declaration import Renamed
-from torch_npu._chip.examples import Call
+from torch_npu._chip.examples import Call, float32, int8, numbers, ones
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.rules._products import (
-    A2_A3,
-    BUT_910A,
+from torch_npu._chip.profiles import A2_A3, ALL, BUT_910A
+from torch_npu._chip.rules.fused._shared import (
     CPP,
-    float32,
-    int8,
     name_of,
     needs_new_kernel,
-    numbers,
-    ones,
-    same_dtype,
     wrong_groups,
     wrong_shape,
 )
@@ -44,7 +37,7 @@ _dynamic.dtypes(
     kind="unverified",
     example=Call("torch_npu.npu_dynamic_quant", input="ones(4, 32)").but(input=float32(4, 32)),
 )
-same_dtype(_dynamic, "smooth_scales", "input", source="the npu_dynamic_quant_asymmetric manual")
+_dynamic.same_dtype("input", "smooth_scales", source="the npu_dynamic_quant_asymmetric manual")
 
 
 @_dynamic.rule(
@@ -160,7 +153,7 @@ _anti = Limits.of(
 )
 needs_new_kernel(_anti, BUT_910A)
 _anti.dtypes("x", "int8 int32", source=CPP)
-same_dtype(_anti, "offset", "scale")
+_anti.same_dtype("scale", "offset")
 
 
 @_anti.rule("scale-shape", "Pass vectors.", {"scale": float32(1, 32)})
@@ -191,7 +184,7 @@ _grouped = Limits.of(
 )
 needs_new_kernel(_grouped)
 _grouped.ranks("x scale", 2)
-same_dtype(_grouped, "offset", "scale")
+_grouped.same_dtype("scale", "offset")
 
 
 @_grouped.rule(
@@ -299,7 +292,7 @@ _rotated.ranks("x rotation", 2)
 _rotated.size("x", -1, 128, 16000, step=8)
 _rotated.size("rotation", -1, 16, 1024)
 _rotated.choices("transpose_y", [False], True, source=CPP, chips=ALL)
-same_dtype(_rotated, "rotation", "x", chips=ALL)
+_rotated.same_dtype("x", "rotation", chips=ALL)
 
 _kronecker = Limits.of(
     "npu_kronecker_quant",
@@ -315,5 +308,5 @@ needs_new_kernel(_kronecker)
 _kronecker.dtypes("x", "float16 bfloat16")
 _kronecker.ranks("x", 3)
 _kronecker.size("x", -1, step=8)
-same_dtype(_kronecker, "kronecker_p1", "x")
-same_dtype(_kronecker, "kronecker_p2", "x")
+_kronecker.same_dtype("x", "kronecker_p1")
+_kronecker.same_dtype("x", "kronecker_p2")

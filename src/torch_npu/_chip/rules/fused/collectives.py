@@ -4,22 +4,14 @@ import torch
 from torch import Tensor
 
 from torch_npu._chip.declaration import Renamed
-from torch_npu._chip.examples import Call
+from torch_npu._chip.examples import HCOM, Call, OnSeveralRanks, float32, int8, ones
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.rules._products import (
-    A2_A3,
-    BUT_910A,
+from torch_npu._chip.profiles import A2_A3, ALL, BUT_910A
+from torch_npu._chip.rules.fused._shared import (
     CPP,
-    HCOM,
     MOST_INNER,
-    OnSeveralRanks,
-    float32,
-    int8,
     is_transposed,
     needs_new_kernel,
-    ones,
-    same_dtype,
     wrong_shape,
 )
 
@@ -195,7 +187,7 @@ _exchanged.choices("world_size", [2, 4, 8, 16], 3)
 _exchanged.ranks("x1 x2", 2)
 _exchanged.contiguous("x1")
 _exchanged.size("x2", 0, 1, MOST_INNER)
-same_dtype(_exchanged, "x2", "x1")
+_exchanged.same_dtype("x1", "x2")
 
 _grouped = Limits(
     "all-to-all-gmm",
@@ -226,7 +218,7 @@ _grouped.choices(
     example=_grouped.call.but(ep_world_size=4, send_counts=[2] * 8, recv_counts=[2] * 8),
 )
 _grouped.size("gmm_x", -1, 1, MOST_INNER)
-same_dtype(_grouped, "gmm_weight", "gmm_x")
+_grouped.same_dtype("gmm_x", "gmm_weight")
 
 
 @_grouped.rule(

@@ -6,24 +6,18 @@ import torch
 from torch import Tensor
 
 from torch_npu._chip.declaration import Renamed
-from torch_npu._chip.examples import Call
+from torch_npu._chip.examples import Call, float32, int8, ones, with_formats
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.rules._products import (
-    A2_A3,
-    BUT_910A,
+from torch_npu._chip.profiles import A2_A3, ALL, BUT_910A
+from torch_npu._chip.rules.fused._shared import (
     CPP,
     META,
-    float32,
-    int8,
     is_nz,
     is_too_wide,
     is_transposed,
     name_of,
     needs_new_kernel,
-    ones,
     rows_and_columns,
-    with_formats,
     wrong_shape,
 )
 from torch_npu._chip.tensors import short

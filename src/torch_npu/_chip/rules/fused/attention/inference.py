@@ -8,11 +8,9 @@ from torch import Tensor
 
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL, BEFORE_950
-from torch_npu._chip.rules.attention._shared import (
-    A2_A3,
+from torch_npu._chip.profiles import A2_A3, ALL, BEFORE_950, FROM_910B
+from torch_npu._chip.rules.fused.attention._shared import (
     COMPRESSED_MODES,
-    FROM_910B,
     INCREMENTAL,
     INFERENCE,
     POWERS_OF_TWO,

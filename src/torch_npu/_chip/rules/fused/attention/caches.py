@@ -5,14 +5,8 @@ from torch import Tensor
 
 from torch_npu._chip.examples import Call, Example
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import BEFORE_950
-from torch_npu._chip.rules.attention._shared import (
-    A2_A3,
-    FROM_910B,
-    POWERS_OF_TWO,
-    same_dtype,
-    size_among,
-)
+from torch_npu._chip.profiles import A2_A3, BEFORE_950, FROM_910B
+from torch_npu._chip.rules.fused.attention._shared import POWERS_OF_TWO
 
 scatter = Limits.of(
     "npu_scatter_pa_kv_cache",
@@ -25,7 +19,7 @@ scatter = Limits.of(
     ),
     chips=FROM_910B,
 )
-same_dtype(scatter, "key value key_cache value_cache")
+scatter.same_dtype("key", "value key_cache value_cache", id="mixed-dtypes")
 scatter.ranks("key_cache", 4, 5)
 scatter.contiguous("key value slot_mapping")
 
@@ -95,12 +89,12 @@ prolog.without_dtypes("token_x", "float16 float32", "Run the model in bfloat16."
 prolog.dtypes("weight_uk rmsnorm_gamma_cq rmsnorm_gamma_ckv rope_sin rope_cos", "bfloat16")
 prolog.dtypes("cache_index", "int64")
 prolog.ranks("token_x", 2, 3)
-size_among(prolog, "token_x", -1, sorted([*range(1024, 8193, 1024), 7680]), "width")
-size_among(prolog, "rmsnorm_gamma_cq", -1, [1536, 2048], "width")
-size_among(prolog, "weight_uk", 0, POWERS_OF_TWO, "head count")
-size_among(prolog, "weight_uk", 1, [128, 192], "head size")
-size_among(prolog, "weight_uk", 2, [512], "width")
-size_among(prolog, "rope_sin", -1, [64], "width")
+prolog.size_among("token_x", -1, sorted([*range(1024, 8193, 1024), 7680]), "width")
+prolog.size_among("rmsnorm_gamma_cq", -1, [1536, 2048], "width")
+prolog.size_among("weight_uk", 0, POWERS_OF_TWO, "head count")
+prolog.size_among("weight_uk", 1, [128, 192], "head size")
+prolog.size_among("weight_uk", 2, [512], "width")
+prolog.size_among("rope_sin", -1, [64], "width")
 
 
 @prolog.rule("block-size", "Use blocks of 128 tokens.", _bfloat16(kv_cache="1, 8, 1, 512"))

@@ -6,8 +6,7 @@ from torch import Tensor
 
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL, FIRST_GENERATION
-from torch_npu._chip.relations import A2_A3, FROM_910B, same_dtype, same_shape
+from torch_npu._chip.profiles import A2_A3, ALL, FIRST_GENERATION, FROM_910B
 
 _TABLE = "ones(1, 4, 1, 128)"
 
@@ -28,7 +27,7 @@ _mul = Limits.of(
 )
 _mul.size("self", -1, most=894, step=2, id="width")
 _mul.ranks("self", 3, 4)
-same_shape(_mul, "r1", "r2")
+_mul.same_shape("r1", "r2")
 
 #: By mode and rank, the dimensions before the last that a table may have in full. Others are 1.
 _FULL_DIMENSIONS: dict[tuple[str, int], list[tuple[int, ...]]] = {
@@ -65,7 +64,7 @@ def _(self: Tensor, r1: Tensor, rotary_mode: str, rotate: Tensor | None) -> obje
 )
 def _(self: Tensor, r1: Tensor, rotary_mode: str, rotate: Tensor | None) -> bool:
     """npu_rotary_mul with a batch or heads of 1000 or more, or such a product when interleaving"""
-    shared = [size for size, own in zip(self.shape, r1.shape, strict=True) if own == 1]
+    shared = [size for size, own in zip(self.shape[::-1], r1.shape[::-1], strict=False) if own == 1]
     combine = math.prod if rotary_mode == "interleave" else max
     return rotate is None and combine([1, *shared]) >= 1000
 
@@ -105,8 +104,8 @@ _apply = Limits.of(
 _apply.only_on(ALL[1:], source="InternLM/lmdeploy#2467")
 _apply.choices("rotary_mode", ["half"], "interleave", chips=A2_A3)
 _apply.size("query", -1, most=1024, chips=["950"])
-same_dtype(_apply, "query", "key cos sin", chips=ALL)
-same_shape(_apply, "cos", "sin", chips=ALL)
+_apply.same_dtype("query", "key cos sin", chips=ALL)
+_apply.same_shape("cos", "sin", chips=ALL)
 
 
 @_apply.rule("layout", "Transpose to BSND or TND.", {"layout": "'BNSD'"})
@@ -155,8 +154,8 @@ _interleave.only_on(FROM_910B)
 _interleave.ranks("x cos", 4)
 _interleave.size("x cos", -1, 64, 64)
 _interleave.size("cos", 1, 1, 1, id="cos-heads")
-same_dtype(_interleave, "x", "cos sin")
-same_shape(_interleave, "cos", "sin")
+_interleave.same_dtype("x", "cos sin")
+_interleave.same_shape("cos", "sin")
 
 
 @_interleave.rule(
@@ -182,7 +181,7 @@ _mrope = Limits.of(
 )
 _mrope.only_on(FROM_910B)
 _mrope.ranks("query key cos_sin_cache", 2)
-same_dtype(_mrope, "query", "key cos_sin_cache")
+_mrope.same_dtype("query", "key cos_sin_cache")
 
 
 @_mrope.rule("unaligned", "Use npu_rotary_mul.", {"cos_sin_cache": "ones(4, 80)"})

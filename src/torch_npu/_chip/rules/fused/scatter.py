@@ -4,8 +4,7 @@ from torch import Tensor
 
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.relations import FROM_910B, same_dtype
+from torch_npu._chip.profiles import ALL, FROM_910B
 
 _nd = Limits.of(
     "npu_scatter_nd_update",
@@ -19,7 +18,7 @@ _nd = Limits.of(
 )
 _nd.ranks("self", 1, 8)
 _nd.ranks("indices", 2, 8, fix="Add a last dimension for the coordinates.")
-same_dtype(_nd, "self", "updates")
+_nd.same_dtype("self", "updates")
 
 
 @_nd.rule("shape", "Give it one slice of the input for each index.", {"updates": "ones(1, 4)"})

@@ -5,8 +5,7 @@ from torch import Tensor
 
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.rules.attention._shared import FROM_910B, same_dtype
+from torch_npu._chip.profiles import ALL, FROM_910B
 
 _SOURCE = "Ascend/op-plugin, ScaledDotProductAttentionKernelNpuOpApi.cpp"
 
@@ -20,7 +19,7 @@ sdpa = Limits(
     source=_SOURCE,
     chips=ALL,
 )
-same_dtype(sdpa, "query key value")
+sdpa.same_dtype("query", "key value", id="mixed-dtypes")
 
 
 def _is_fused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:

@@ -5,21 +5,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_npu._chip.examples import Call
+from torch_npu._chip.examples import Call, float32, int8, numbers, ones
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.rules._products import (
-    A2_A3,
-    BUT_910A,
+from torch_npu._chip.profiles import A2_A3, ALL, BUT_910A
+from torch_npu._chip.rules.fused._shared import (
     CPP,
-    float32,
-    int8,
     is_too_wide,
     is_transposed,
     name_of,
     needs_new_kernel,
-    numbers,
-    ones,
     rows_and_columns,
     wrong_groups,
     wrong_shape,

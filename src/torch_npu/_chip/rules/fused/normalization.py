@@ -10,9 +10,8 @@ from torch_npu._chip import chosen_chip
 from torch_npu._chip.declaration import Renamed, When
 from torch_npu._chip.examples import Call
 from torch_npu._chip.formats import Format, format_of
-from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.relations import FLOATS, FROM_910B, HALVES, same_dtype, same_shape, same_tail
+from torch_npu._chip.limits import FLOATS, HALVES, Limits
+from torch_npu._chip.profiles import A2_A3, ALL, FROM_910B
 from torch_npu._chip.tensors import short, tensors_in
 
 _ROWS, _ROW = "ones(2, 32)", "ones(32)"
@@ -21,7 +20,7 @@ _SKIP_EMPTY = "Skip the call when there are no rows."
 
 _rms = Limits.of("npu_rms_norm", call=Call("torch_npu.npu_rms_norm", self=_ROWS, gamma=_ROW))
 _rms.dtypes("self", FLOATS)
-same_tail(_rms, "self", "gamma", chips=ALL)
+_rms.same_tail("self", "gamma", chips=ALL)
 
 
 @_rms.rule(
@@ -77,13 +76,13 @@ _gemma = Limits.of(
     source="the npu_gemma_rms_norm docstring",
 )
 _gemma.only_on(
-    ["910B", "910_93"],
+    A2_A3,
     source="the npu_gemma_rms_norm docstring; sgl-project/sgl-kernel-npu#638",
     fix="Call npu_rms_norm with 1 + gamma.",
 )
 _gemma.size("self", 0, least=1, id="empty", fix=_SKIP_EMPTY)
-same_dtype(_gemma, "self", "gamma")
-same_tail(_gemma, "self", "gamma")
+_gemma.same_dtype("self", "gamma")
+_gemma.same_tail("self", "gamma")
 
 _ADD = {"x1": _ROWS, "x2": _ROWS, "gamma": _ROW}
 _add = Limits.of(
@@ -95,9 +94,9 @@ _add = Limits.of(
     source="the manuals of npu_add_rms_norm and its variants",
 )
 _add.size("x1", 0, least=1, id="empty", fix=_SKIP_EMPTY, operators=["npu_add_rms_norm"])
-same_dtype(_add, "x1", "x2 gamma")
-same_shape(_add, "x1", "x2", chips=ALL)
-same_tail(_add, "x1", "gamma", chips=ALL)
+_add.same_dtype("x1", "x2 gamma")
+_add.same_shape("x1", "x2", chips=ALL)
+_add.same_tail("x1", "gamma", chips=ALL)
 
 _add_quant = Limits.of(
     "npu_add_rms_norm_quant",
@@ -113,8 +112,8 @@ _add_quant.only_on(_NOT_910A)
 _add_quant.dtypes("x1", HALVES)
 _add_quant.choices("axis", [-1], 0, chips=ALL, source="op-plugin, AddRmsNormQuantKernelOpApi.cpp")
 _add_quant.size("x1", -1, least=32, chips=["310P"])
-same_dtype(_add_quant, "gamma", "beta")
-same_shape(_add_quant, "gamma", "scales1 zero_points1 beta")
+_add_quant.same_dtype("gamma", "beta")
+_add_quant.same_shape("gamma", "scales1 zero_points1 beta")
 
 
 @_add_quant.rule(
@@ -135,8 +134,8 @@ _dynamic = Limits.of(
 _dynamic.only_on(FROM_910B)
 _dynamic.ranks("x1", 2, 8, chips=ALL)
 _dynamic.ranks("gamma", 1)
-same_dtype(_dynamic, "x1", "smooth_scale1 beta")
-same_tail(_dynamic, "x1", "smooth_scale1 beta")
+_dynamic.same_dtype("x1", "smooth_scale1 beta")
+_dynamic.same_tail("x1", "smooth_scale1 beta")
 
 
 @_dynamic.rule(
@@ -167,9 +166,9 @@ _quant.only_on(_NOT_910A)
 _quant.dtypes("x", HALVES)
 _quant.dtypes("offset", "int8")
 _quant.size("x", -1, least=16, chips=["310P"])
-same_dtype(_quant, "x", "gamma beta scale")
-same_tail(_quant, "x", "gamma beta", chips=ALL)
-same_shape(_quant, "scale", "offset")
+_quant.same_dtype("x", "gamma beta scale")
+_quant.same_tail("x", "gamma beta", chips=ALL)
+_quant.same_shape("scale", "offset")
 
 _GROUPS = {"input": "ones(2, 8, 4)", "weight": "ones(8)", "bias": "ones(8)"}
 _silu = Limits.of(
@@ -178,7 +177,7 @@ _silu = Limits.of(
 _silu.only_on(_NOT_910A)
 _silu.ranks("input", 2, 8)
 _silu.size("input", 0, least=1, id="empty", fix=_SKIP_EMPTY)
-same_dtype(_silu, "weight", "bias")
+_silu.same_dtype("weight", "bias")
 
 
 @_silu.rule("weight-narrow", "Convert weight and bias to float32.", {"input": "ones(2, 8).float()"})
@@ -203,7 +202,7 @@ _swish = Limits.of(
     "npu_group_norm_swish", call=Call("torch_npu.npu_group_norm_swish", **_GROUPS, num_groups=2)
 )
 _swish.only_on(FROM_910B)
-same_dtype(_swish, "input", "weight bias")
+_swish.same_dtype("input", "weight bias")
 
 
 @_swish.rule(

@@ -7,17 +7,8 @@ import torch
 from torch import Tensor
 
 from torch_npu._chip.examples import Call
-from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.relations import (
-    A2_A3,
-    FLOATS,
-    FROM_910B,
-    same_dtype,
-    same_rows,
-    same_shape,
-    same_tail,
-)
+from torch_npu._chip.limits import FLOATS, Limits
+from torch_npu._chip.profiles import A2_A3, ALL, FROM_910B
 
 _TOKENS, _EXPERTS = "ones(4, 32)", "ones(4, 2, dtype='int32')"
 _ORDER = "torch.arange(8).int().npu()"
@@ -44,7 +35,7 @@ _softmax.dtypes("x", FLOATS, **_SOFTMAX)
 _softmax.dtypes("finished", "bool", **_SOFTMAX)
 _softmax.ranks("x", 2, 3, **_SOFTMAX)
 _softmax.number("k", 1, 1024)
-same_rows(_softmax, "x", "finished", **_SOFTMAX)
+_softmax.same_rows("x", "finished", **_SOFTMAX)
 
 
 @_softmax.rule("few-experts", "Lower k.", {"k": 33}, **_SOFTMAX)
@@ -69,8 +60,8 @@ _gating.choices(
     source="the npu_moe_gating_top_k manual; vllm-project/vllm-ascend#11075",
     fix="Pass 0, and divide the weights by their sum.",
 )
-same_dtype(_gating, "x", "bias", **_GATING)
-same_tail(_gating, "x", "bias", **_GATING)
+_gating.same_dtype("x", "bias", **_GATING)
+_gating.same_tail("x", "bias", **_GATING)
 
 
 @_gating.rule("groups", "Use fewer groups, or plain PyTorch.", {"group_count": 16})
@@ -110,8 +101,8 @@ _routing.dtypes("row_idx", "int32")
 _routing.dtypes("expert_idx", "int32", operators=_BOTH)
 _routing.ranks("x expert_idx", 2, operators=_BOTH)
 _routing.number("active_num", 0)
-same_rows(_routing, "x", "expert_idx", operators=_BOTH)
-same_shape(_routing, "expert_idx", "row_idx")
+_routing.same_rows("x", "expert_idx", operators=_BOTH)
+_routing.same_shape("expert_idx", "row_idx")
 
 _v2 = Limits.of(
     "npu_moe_init_routing_v2",
@@ -221,7 +212,7 @@ _finalize.only_on(FROM_910B)
 _finalize.ranks("expanded_src_to_dst_row", 1, id="index-rank")
 _finalize.ranks("skip1 bias scales", 2)
 _finalize.number("drop_pad_mode", 0, 3)
-same_dtype(_finalize, "expanded_permuted_rows", "skip1 skip2 bias")
+_finalize.same_dtype("expanded_permuted_rows", "skip1 skip2 bias")
 
 
 @_finalize.rule("lone-skip", "Pass it as skip1.", {"skip1": None})
@@ -263,7 +254,7 @@ _permute.ranks("indices", 1, 2, **_FAKES)
 _permute.choices(
     "padded_mode", [False], True, operators=["npu_moe_token_permute", "npu_moe_token_unpermute"]
 )
-same_rows(_permute, "tokens", "indices")
+_permute.same_rows("tokens", "indices")
 
 
 @_permute.rule("k", "Choose at most 512.", {"indices": "ones(4, 513, dtype='int32')"})

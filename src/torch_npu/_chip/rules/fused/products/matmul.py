@@ -7,18 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_npu._chip.examples import Call
+from torch_npu._chip.examples import Call, numbers, ones
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL
-from torch_npu._chip.rules._products import (
-    BUT_910A,
-    CPP,
-    META,
-    MOST_INNER,
-    needs_new_kernel,
-    numbers,
-    ones,
-)
+from torch_npu._chip.profiles import ALL, BUT_910A
+from torch_npu._chip.rules.fused._shared import CPP, META, MOST_INNER, needs_new_kernel
 
 _BATCH_FIRST, _BATCH_SECOND = [0, 1, 2], [1, 0, 2]
 

@@ -4,17 +4,8 @@ from torch import Tensor
 
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import ALL, BEFORE_950
-from torch_npu._chip.rules.attention._shared import (
-    FROM_910B,
-    TRAINING,
-    along,
-    as_list,
-    falls,
-    is_packed,
-    on_host,
-    same_dtype,
-)
+from torch_npu._chip.profiles import ALL, BEFORE_950, FROM_910B
+from torch_npu._chip.rules.fused.attention._shared import TRAINING, along, as_list, falls, is_packed
 from torch_npu._chip.tensors import head_size
 
 _SOURCE = "Ascend/op-plugin, FlashAttentionKernelNpuOpApi.cpp"
@@ -36,7 +27,7 @@ batched = Limits.of(*TRAINING, call=BATCHED, chips=FROM_910B)
 packed = Limits.of(*TRAINING, call=_PACKED, chips=FROM_910B)
 
 batched.only_on(FROM_910B, source="Ascend/op-plugin, ScaledDotProductAttentionKernelNpuOpApi.cpp")
-same_dtype(batched, "query key value pse")
+batched.same_dtype("query", "key value pse", id="mixed-dtypes")
 batched.dtypes("sink", "float32", example=BATCHED.using(sink="ones(2).float()").but(sink="ones(2)"))
 batched.dtypes(
     "atten_mask",
@@ -54,8 +45,8 @@ third = Limits.of(
     source=_SOURCE,
 )
 third.only_on(BEFORE_950, fix="Use npu_fusion_attention.")
-on_host(third, "actual_seq_qlen")
-on_host(third, "actual_seq_kvlen")
+third.on_host("actual_seq_qlen")
+third.on_host("actual_seq_kvlen")
 
 
 @batched.rule("layout", "Reshape the inputs.", {"input_layout": "'BSH'"}, source=_SOURCE)

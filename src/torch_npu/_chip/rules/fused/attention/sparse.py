@@ -6,15 +6,8 @@ from torch import Tensor
 from torch_npu._chip.declaration import Renamed
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.rules.attention._shared import (
-    A2_A3,
-    FROM_910B,
-    POWERS_OF_TWO,
-    as_list,
-    falls,
-    same_dtype,
-    size_among,
-)
+from torch_npu._chip.profiles import A2_A3, FROM_910B
+from torch_npu._chip.rules.fused.attention._shared import POWERS_OF_TWO, as_list, falls
 
 _QUANT_INDEXER = "npu_quant_lightning_indexer"
 _QUANT_SPARSE = "npu_kv_quant_sparse_flash_attention"
@@ -27,9 +20,9 @@ _INDEX = Call(
     sparse_count=4,
 )
 indexer = Limits.of("npu_lightning_indexer", _QUANT_INDEXER, call=_INDEX, chips=FROM_910B)
-size_among(indexer, "query", -1, [128], "head size")
-size_among(indexer, "key", -2, [1], "head count")
-size_among(indexer, "query", -2, [8, 16, 24, 32, 64], "head count", chips=["950"])
+indexer.size_among("query", -1, [128], "head size")
+indexer.size_among("key", -2, [1], "head count")
+indexer.size_among("query", -2, [8, 16, 24, 32, 64], "head count", chips=["950"])
 indexer.size("query", -2, 1, 64, chips=A2_A3)
 indexer.choices("sparse_mode", [0, 3], 2)
 indexer.contiguous("key", operators=["npu_lightning_indexer"], chips=A2_A3)
@@ -40,7 +33,7 @@ indexer.without_dtypes(
     chips=["950"],
     operators=["npu_lightning_indexer"],
 )
-same_dtype(indexer, "query key")
+indexer.same_dtype("query", "key", id="mixed-dtypes")
 
 
 @indexer.rule("count", "Select at most 2048 keys.", {"sparse_count": 2049})
@@ -63,11 +56,11 @@ _ATTEND = Call(
 )
 plain = Limits.of("npu_sparse_flash_attention", call=_ATTEND, chips=FROM_910B)
 sparse = Limits.of("npu_sparse_flash_attention", _QUANT_SPARSE, call=_ATTEND, chips=FROM_910B)
-size_among(plain, "query", -1, [512], "head size")
-size_among(plain, "query_rope", -1, [64], "head size")
-size_among(sparse, "key", -2, [1], "head count")
-size_among(sparse, "query", -2, POWERS_OF_TWO, "head count", chips=A2_A3)
-same_dtype(plain, "query key value")
+plain.size_among("query", -1, [512], "head size")
+plain.size_among("query_rope", -1, [64], "head size")
+sparse.size_among("key", -2, [1], "head count")
+sparse.size_among("query", -2, POWERS_OF_TWO, "head count", chips=A2_A3)
+plain.same_dtype("query", "key value", id="mixed-dtypes")
 plain.contiguous("key value key_rope", chips=A2_A3)
 sparse.choices("attention_mode", [2], 0)
 sparse.choices("sparse_block_size", POWERS_OF_TWO, 3, chips=A2_A3)
@@ -95,8 +88,8 @@ quantized = Limits.of(
     ),
     chips=FROM_910B,
 )
-size_among(quantized, "query", -1, [576], "head size")
-size_among(quantized, "key", -1, [656], "head size")
+quantized.size_among("query", -1, [576], "head size")
+quantized.size_among("key", -1, [656], "head size")
 quantized.dtypes("key", "int8", chips=A2_A3)
 quantized.choices("key_quant_mode value_quant_mode", [2], 0)
 quantized.choices("tile_size", [128], 64)
@@ -167,10 +160,10 @@ training = Limits(
     source="the manuals of the lightning indexer's losses",
     chips=A2_A3,
 )
-size_among(training, "query_index", -2, [8, 16, 32, 64], "head count")
-size_among(training, "query_index", -1, [128], "head size")
-size_among(training, "key_index", -2, [1], "head count")
-same_dtype(training, "query_index key_index query key")
+training.size_among("query_index", -2, [8, 16, 32, 64], "head count")
+training.size_among("query_index", -1, [128], "head size")
+training.size_among("key_index", -2, [1], "head count")
+training.same_dtype("query_index", "key_index query key", id="mixed-dtypes")
 training.choices("sparse_mode", [3], 0)
 
 blocks = Limits.of(
@@ -184,9 +177,9 @@ blocks = Limits.of(
     ),
     chips=A2_A3,
 )
-same_dtype(blocks, "query key value")
+blocks.same_dtype("query", "key value", id="mixed-dtypes")
 blocks.dtypes("query", "float16 bfloat16")
-size_among(blocks, "query", -1, [64, 128], "head size")
+blocks.size_among("query", -1, [64, 128], "head size")
 
 
 @blocks.rule("block-shape", "Use a multiple of 128.", {"block_shape": [128, 64]})

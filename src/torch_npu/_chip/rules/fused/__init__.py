@@ -1,0 +1,1 @@
+"""Limits of the fused operators, which are those in `torch.ops.npu`."""

@@ -1,0 +1,1 @@
+"""Limits of the matrix products: plain, quantized and grouped."""
