@@ -115,6 +115,13 @@ def test_an_error_that_a_chip_raises_too_is_a_finding(id, call, findings):
     assert "lambda x" in found.code
 
 
+@pytest.mark.parametrize("product", [torch.mm, torch.matmul, torch.sparse.mm])
+def test_a_sparse_product_is_refused(product, findings):
+    dense = torch.eye(2)
+    (found,) = findings(lambda: product(dense.to_sparse().npu(), dense.npu()))
+    assert (found.rule, found.count) == ("sparse-compute", 1)
+
+
 def test_errors_on_the_cpu_are_not_findings(findings):
     def program():
         with pytest.raises(IndexError):
@@ -154,5 +161,5 @@ def test_a_check_keeps_nothing_from_step_to_step(tmp_path):
         return len(gc.get_objects())
 
     with Recorder(tmp_path):
-        early = live_objects_after(20)
+        early = live_objects_after(300)  # until the records of recent work are full
         assert live_objects_after(500) - early < 100

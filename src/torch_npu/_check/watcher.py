@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 from torch_npu._check.format_flow import FOLLOWERS
 from torch_npu._check.locations import ForwardLines
+from torch_npu._chip.rules.aten import PRODUCTS, has_sparse
 from torch_npu._chip.rules.errors import rule_for
 from torch_npu._chip.rules.fallbacks import falls_back
 from torch_npu._chip.scope import is_judged
@@ -69,6 +70,8 @@ class Watcher(TorchFunctionMode):
     def _judge_kernel(self, schema: torch.FunctionSchema, arguments: list[Any]) -> None:
         name = schema.name
         self.computed |= name != "aten::_local_scalar_dense"
+        if name in PRODUCTS and has_sparse(arguments) and is_judged():
+            report("sparse-compute", arguments=arguments)
         if not falls_back(name, schema.overload_name):
             return
         # With a kernel for the whole function, the chip never runs the parts that we do.

@@ -1,6 +1,6 @@
 """The shapes and options that a chip's kernels for PyTorch's own operators refuse."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch_npu._chip.declaration import When, rule
 from torch_npu._chip.examples import Call, Example
 from torch_npu._chip.limits import Limits
 from torch_npu._chip.profiles import ALL, BEFORE_950
-from torch_npu._chip.tensors import short, tensors_in
+from torch_npu._chip.tensors import short
 
 MANUAL = "Ascend/pytorch, docs/zh/api/native_api"
 SOURCE = "Ascend/op-plugin, op_plugin/ops/opapi"
@@ -152,20 +152,24 @@ def _(operator: str) -> str:
     return f"{operator}, which only the 950 has"
 
 
+#: `check` itself looks for sparse tensors in these: a rule would be shown every dense product too.
+PRODUCTS = frozenset(aten("mm addmm bmm mv"))
+
+
+def has_sparse(arguments: Iterable[Any]) -> bool:
+    return any(isinstance(x, Tensor) and x.layout != torch.strided for x in arguments)
+
+
 @rule(
     "sparse-compute",
-    operators=aten(
-        "mm addmm bmm mv _sparse_addmm _sparse_sparse_matmul _sparse_softmax _sparse_log_softmax"
-        " sparse_mask"
-    ),
+    operators=aten("_sparse_sparse_matmul _sparse_softmax _sparse_log_softmax sparse_mask"),
     kind="refused",
     source="Ascend/pytorch, csrc/aten/VariableFallbackKernel.cpp",
     fix="Use a dense tensor, or index_select and index_add_.",
-    example=Call("torch.mm(x.npu(), ones(2, 2, dtype='float32'))", x="torch.eye(2)").but(
-        x="torch.eye(2).to_sparse()"
+    example=Example(
+        "torch.sparse.softmax(torch.eye(2).to_sparse().npu(), 0)", "torch.eye(2).npu().softmax(0)"
     ),
 )
-def _(operator: str, arguments: Mapping[str, Any]) -> object:
+def _(arguments: Mapping[str, Any]) -> bool:
     """a product, softmax or mask of a sparse tensor"""
-    is_sparse = any(x.layout != torch.strided for x in tensors_in(arguments.values()))
-    return is_sparse and f"a sparse tensor in {operator}"
+    return has_sparse(arguments.values())

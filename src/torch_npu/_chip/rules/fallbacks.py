@@ -36,6 +36,8 @@ def falls_back(operator: str, overload: str) -> bool:
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, full_name)
     if namespace != "aten":
         return namespace not in ("npu", "atb", "c10d") and not has_kernel("PrivateUse1")
+    if "sparse" in name:  # these work or are refused, and never fall back
+        return False
     backing_only = any(word in name for word in ("cpu", "mkldnn", "cudnn", "_attention", "_sdp_"))
     composite = has_kernel("CompositeExplicitAutograd") or has_kernel("CompositeImplicitAutograd")
     return not (backing_only or composite or base_name(name) in aten_kernels())
