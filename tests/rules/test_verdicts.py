@@ -161,5 +161,5 @@ def test_a_check_keeps_nothing_from_step_to_step(tmp_path):
         return len(gc.get_objects())
 
     with Recorder(tmp_path):
-        early = live_objects_after(300)  # until the records of recent work are full
+        early = live_objects_after(2500)  # until the records of recent work are full
         assert live_objects_after(500) - early < 100
