@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "Allocator.h"
+#include "AutogradThreads.h"
 #include "Backing.h"
 #include "Generator.h"
 
@@ -96,6 +97,7 @@ struct Hooks final : at::PrivateUse1HooksInterface {
     return config.device_count > 0;
   }
   bool hasPrimaryContext(c10::DeviceIndex) const override {
+    start_autograd_threads_if_wanted(); // autograd asks this before a pass through npu tensors
     return true;
   }
   c10::DeviceIndex deviceCount() const override {
@@ -123,6 +125,7 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 } // namespace
 
 void register_hooks() {
+  keep_autograd_whole_in_forks();
   at::RegisterPrivateUse1HooksInterface(new Hooks);
   at::setHostAllocator(
       kNpu, backed_by_cpu() ? &PinnedAllocator::instance() : at::getHostAllocator(config.backing));
