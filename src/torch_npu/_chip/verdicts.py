@@ -80,7 +80,7 @@ def arm(new_recorder: Callable[[Breach], bool | None] | None = None) -> None:
 
 def arm_when_needed() -> Callable[[], None]:
     """Put `arm` off, since it imports every rule, until a verdict or the result is called for."""
-    _arming.steps.append(lambda: _bindings or arm(recorder))
+    _arming.steps.append(lambda: None if _bindings else arm(recorder))  # `check` arms at once
     return _arming.finish
 
 
