@@ -1,15 +1,19 @@
 """Ranks compare what they are about to do. Unchecked, Gloo would give garbage or abort."""
 
+import contextlib
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from torch_npu._chip.verdicts import report
+
 # Gloo needs the same length from every rank.
 _TEXT_BYTES = 80
+_DISAGREE = "hccl: the ranks of the group disagree: "
 
 
 class Intent(NamedTuple):
@@ -71,6 +75,17 @@ def check_message(sender: int, sent: Envelope, receiver: int, wanted: Envelope) 
         )
 
 
+@contextlib.contextmanager
+def reporting_disagreement() -> Iterator[None]:
+    """Make it a finding in the thread that waits, which has the user's line."""
+    try:
+        yield
+    except dist.DistBackendError as error:
+        if how := str(error).partition(_DISAGREE)[2]:
+            report("hccl-disagreement", f"ranks that disagree: {how}")
+        raise
+
+
 def _encode(text: str, counts: list[int]) -> Tensor:
     encoded = text.encode().ljust(_TEXT_BYTES)[:_TEXT_BYTES] + array("q", counts).tobytes()
     return torch.frombuffer(bytearray(encoded), dtype=torch.uint8)
@@ -82,4 +97,4 @@ def _decode(encoded: Tensor) -> tuple[str, Sequence[int]]:
 
 
 def _disagree(how: str) -> NoReturn:
-    raise dist.DistBackendError(f"hccl: the ranks of the group disagree: {how}")
+    raise dist.DistBackendError(_DISAGREE + how)

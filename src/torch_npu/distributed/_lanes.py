@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from torch_npu._backing import backing
+from torch_npu.distributed._agreement import reporting_disagreement
 
 Job = Callable[[], None]
 #: Told the error's text, or None on success.
@@ -49,6 +50,7 @@ class HostTransfer:
         else:
             self._future.set_result(None)
 
+    @reporting_disagreement()
     def wait(self, timeout: timedelta | None) -> None:
         try:
             error = self._future.exception(timeout.total_seconds() if timeout else None)
@@ -131,7 +133,8 @@ class ThreadLane:
         with self._submitting:
             if blocking:
                 self._jobs.join()
-                job()  # even after a failure, since the other ranks may have heard of theirs
+                with reporting_disagreement():
+                    job()  # even after a failure, since the other ranks may have heard of theirs
                 self.drain()
                 return Together()
             if self._thread.ident is None:
@@ -139,6 +142,7 @@ class ThreadLane:
             self._jobs.put((transfer, job))
         return transfer
 
+    @reporting_disagreement()
     def drain(self) -> None:
         if threading.current_thread() is not self._thread:
             self._jobs.join()

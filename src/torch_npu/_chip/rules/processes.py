@@ -158,6 +158,18 @@ declare(
 )
 
 
+declare(
+    Rule(
+        "hccl-disagreement",
+        "refused",
+        "ranks that disagree about a call, its dtype or its sizes",
+        source=f"vllm-project/speculators#1116; {_SOURCE}",
+        fix="Make the same call on every rank, with an explicit dtype and matching sizes.",
+        example=Call("hccl().all_to_all_single(ones(size), ones(4))", size=4).but(size=5),
+    )
+)
+
+
 def _is_contiguous(tensor: Tensor) -> bool:
     layouts = torch.contiguous_format, torch.channels_last, torch.channels_last_3d
     return any(tensor.is_contiguous(memory_format=layout) for layout in layouts)
