@@ -1,11 +1,13 @@
 """Shows calls to the rules, and acts on what they find."""
 
 import collections
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from torch_npu._chip import chosen_chip
 from torch_npu._chip.binding import Binding, bindings_of
@@ -116,8 +118,13 @@ def judge(operator: str, arguments: Mapping[str, Any], computes: bool = False) -
                 breaches.append(Breach(binding.rule, what, inputs, operator))
     if any(breach.rule.kind == "refused" for breach in breaches):
         breaches = [breach for breach in breaches if breach.rule.kind != "unverified"]
-    for breach in breaches:
-        _act_on(breach)
+    for breach in sorted(breaches, key=lambda breach: not breach.rule.always):
+        try:
+            _act_on(breach)
+        except ChipLimitError as refusal:
+            if not breach.rule.always and operator not in EVENTS:
+                _raise_own_error(operator, arguments, refusal)
+            raise
     return [breach.rule for breach in breaches]
 
 
@@ -126,6 +133,24 @@ def _judge_for_core(operator: str, arguments: dict[str, Any], computes: bool) ->
     if RULES["float64-cast"] in broken:
         return verdicts.casts_to_float
     return verdicts.refused if any(rule.kind == "refused" for rule in broken) else verdicts.passed
+
+
+def _raise_own_error(operator: str, arguments: Mapping[str, Any], refusal: ChipLimitError) -> None:
+    """Being strict adds errors and hides none, since programs match an error's type and text.
+
+    The only way to learn whether the operator has one is to call it, on copies of what it writes.
+    """
+    namespace, name, overload = re.split(r"::|\.", f"{operator}.default")[:3]
+    op = getattr(getattr(getattr(torch.ops, namespace), name), overload)
+    written = {a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write}
+    with unjudged, torch._C.DisableTorchFunction(), torch.no_grad():
+        copies = {key: tree_map_only(torch.Tensor, torch.clone, arguments[key]) for key in written}
+        try:
+            op(**{**arguments, **copies})
+        except RuntimeError as own:
+            if type(own) is not RuntimeError:
+                raise
+            raise ChipLimitError(f"{own}\n{refusal}") from None
 
 
 def report(id: str, what: str = "", arguments: Sequence[Any] = ()) -> None:
