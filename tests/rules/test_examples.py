@@ -60,5 +60,30 @@ def test_a_new_refusal_raises_only_when_strict(configure):
         configure(TORCH_NPU_LIMITS="error")
         assert not verdicts.holds(rule)
         configure(TORCH_NPU_LIMITS="strict")
-        with pytest.raises(RuntimeError):
+        with pytest.raises((RuntimeError, IndexError, ValueError)):
             program(rule.example.breaks)()
+
+
+def test_being_strict_hides_no_error(configure):
+    def error_of(code, limits):
+        configure(TORCH_NPU_LIMITS=limits)
+        try:
+            program(code)()
+        except Exception as error:
+            return error
+
+    refusals = [r for r in RULES.values() if r.kind == "refused" and "910B" in r.chips]
+    codes = [rule.example.breaks for rule in refusals if rule.predicate][::7]
+    failing = {code: error for code in codes if (error := error_of(code, "error"))}
+    assert len(failing) > 10
+    for code, ordinary in failing.items():
+        strict = error_of(code, "strict")
+        assert isinstance(strict, type(ordinary)) and str(ordinary) in str(strict), code
+
+
+def test_a_strict_refusal_writes_nothing(configure):
+    configure(TORCH_NPU_LIMITS="strict")
+    x = torch.zeros(4, 4, device="npu")
+    with pytest.raises(verdicts.ChipLimitError, match="not contiguous"):
+        torch.ops.npu.npu_sim_exponential_(x[:, ::2])
+    assert not x.any()

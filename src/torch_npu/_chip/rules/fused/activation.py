@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from torch_npu._chip.declaration import Renamed
-from torch_npu._chip.examples import Call
+from torch_npu._chip.examples import Call, float32
 from torch_npu._chip.limits import Limits
 from torch_npu._chip.profiles import ALL, FROM_910B
 
@@ -79,3 +79,17 @@ _pre = Limits.of(
 _pre.ranks("x", 3, 4)
 _pre.size("x", -2, 4, 8, step=2, id="streams")
 _pre.size("x", -1, 16, 16384, step=16)
+
+
+_post = Limits.of(
+    "npu_mhc_post",
+    call=Call(
+        "torch_npu.npu_mhc_post",
+        x="ones(2, 4, 32)",
+        h_res=float32(2, 4, 4),
+        h_out="ones(2, 32)",
+        h_post=float32(2, 4),
+    ),
+    chips=FROM_910B,
+)
+_post.same_dtype("x", "h_out")

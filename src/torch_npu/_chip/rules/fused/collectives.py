@@ -1,5 +1,8 @@
 """Limits of the products that are fused with a collective."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -238,3 +241,28 @@ def _(
     return (
         experts > 32 or not len(send_counts) == len(recv_counts) == experts * ep_world_size <= 256
     )
+
+
+_quantized_groups = Limits.of(
+    "npu_alltoallv_quant_gmm",
+    "npu_quant_gmm_alltoallv",
+    call=OnSeveralRanks(
+        "torch_npu.npu_alltoallv_quant_gmm",
+        **_grouped.call.arguments
+        | {"gmm_x": ones("uint8", 16, 32), "gmm_weight": ones("uint8", 2, 32, 16)},
+        **dict.fromkeys(("gmm_x_scale", "gmm_weight_scale"), float32(1)),
+        **dict.fromkeys(("gmm_x_quant_mode", "gmm_weight_quant_mode"), 1),
+        **dict.fromkeys(("gmm_x_dtype", "gmm_weight_dtype"), "torch_npu.hifloat8"),
+        gmm_y_dtype="torch.float16",
+    ),
+    chips=["950"],
+)
+_quantized_groups.size("gmm_x", -1, 1, MOST_INNER)
+
+
+@_quantized_groups.rule("modes", "Use mode 1 for all, or mode 6.", {"gmm_x_quant_mode": 3})
+def _(arguments: Mapping[str, Any]) -> bool:
+    """a quantized all-to-all product whose operands are not all scaled by tensor, or all as MX"""
+    products = ("gmm",) if arguments["mm_x"] is None else ("gmm", "mm")
+    modes = {arguments[f"{p}_{side}_quant_mode"] for p in products for side in ("x", "weight")}
+    return modes - {None} not in (set(), {1}, {6})

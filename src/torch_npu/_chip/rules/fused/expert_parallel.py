@@ -220,3 +220,22 @@ def _(
         needed = 2 * tokens * (arriving + (k + shared_expert_num) * _padded(row, 512))
     size, given = _padded(needed, MIB) // MIB, _buffer_of(group_ep)
     return size > given and f"a dispatch that needs {size} MiB of buffer, and has {given}"
+
+
+_normalized = Limits.of(
+    f"{_COMBINE}_add_rms_norm",
+    call=OnSeveralRanks(
+        f"torch_npu.{_COMBINE}_add_rms_norm",
+        **{name: value for name, value in _ARGUMENTS.items() if name != "x"},
+        expand_x=ones("bfloat16", 128, 7168),
+        expand_idx=ones("int32", 128 * 128),
+        ep_send_counts=ones("int32", 32),
+        expert_scales=ones("float32", 4, 8),
+        residual_x=ones("bfloat16", 4, 1, 7168),
+        gamma=ones("bfloat16", 7168),
+    ),
+    chips=["910_93"],
+)
+_normalized.size("expert_ids", -1, 1, 8, fix="Use the combine, then npu_add_rms_norm.")
+_normalized.ranks("gamma", 1)
+_normalized.same_tail("expand_x", "gamma")

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torch_npu._chip.examples import Call
+from torch_npu._chip.examples import Call, float32
 from torch_npu._chip.limits import Limits
 from torch_npu._chip.profiles import ALL, FROM_910B
 
@@ -127,3 +127,32 @@ _with_sums = Limits.of(
 _with_sums.only_on(FROM_910B)
 _with_sums.choices("label_smoothing", [0.0], 0.1)
 _with_sums.same_shape("logits_max", "sum_exp_logits predicted_logits")
+
+_backward = Limits.of(
+    "npu_fused_linear_cross_entropy_loss_with_max_sum_backward",
+    call=Call(
+        "torch_npu.npu_fused_linear_cross_entropy_loss_with_max_sum_backward",
+        grad=float32(8),
+        input="ones(8, 32)",
+        weight="ones(128, 32)",
+        target_mask="ones(1, dtype='uint8')",
+        masked_target="ones(8, dtype='int32')",
+        softmax=float32(8, 128),
+    ),
+)
+_backward.choices("label_smoothing", [0.0], 0.1)
+
+
+@_backward.rule("statistics", "Pass softmax, or logits_max and sum_exp_logits.", {"softmax": None})
+def _(softmax: Tensor | None, logits_max: Tensor | None, sum_exp_logits: Tensor | None) -> bool:
+    """the gradient of a fused cross entropy without the softmax, or the statistics that give it"""
+    return softmax is None and (logits_max is None or sum_exp_logits is None)
+
+
+_soft_labels = Limits.of(
+    "npu_softmax_cross_entropy_with_logits",
+    call=Call("torch_npu.npu_softmax_cross_entropy_with_logits", self=_LOGITS, labels=_LOGITS),
+)
+_soft_labels.ranks("self", 0, 2)
+_soft_labels.same_dtype("self", "labels")
+_soft_labels.same_shape("self", "labels", kind="unverified")

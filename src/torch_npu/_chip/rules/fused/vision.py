@@ -69,3 +69,19 @@ _deformable = Limits.of(
 def _(weight: Tensor, kernel_size: list[int]) -> bool:
     """npu_deformable_conv2d with more than 2048 kernel positions, or 65535 weights in a filter"""
     return math.prod(kernel_size) > 2048 or weight.shape[1:].numel() > 65535
+
+
+_pooling = Limits.of(
+    "npu_ps_roi_pooling",
+    call=Call(
+        "torch_npu.npu_ps_roi_pooling",
+        self="ones(1, 4, 4, 4)",
+        rois="ones(1, 5, 1) * 0",
+        spatial_scale=1.0,
+        group_size=2,
+        output_dim=1,
+    ),
+)
+_pooling.number("group_size", 1, 127)
+_pooling.number("output_dim", least=1)
+_pooling.ranks("rois", 3)

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from torch_npu._chip.examples import Call, Example
+from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import Limits
-from torch_npu._chip.profiles import A2_A3, BEFORE_950, FROM_910B
-from torch_npu._chip.rules.fused.attention._shared import POWERS_OF_TWO
+from torch_npu._chip.profiles import A2_A3, FROM_910B
 
 scatter = Limits.of(
     "npu_scatter_pa_kv_cache",
@@ -54,71 +53,6 @@ def _(
     """npu_kv_rmsnorm_rope_cache with an int8 cache that has no scale"""
     pairs = ((k_cache, k_rope_scale), (ckv_cache, c_kv_scale))
     return any(cache.dtype == torch.int8 and scale is None for cache, scale in pairs)
-
-
-def _bfloat16(**shapes: str) -> dict[str, str]:
-    return {name: f"ones({shape}, dtype='bfloat16')" for name, shape in shapes.items()}
-
-
-_PROLOG = Call(
-    "torch_npu.npu_mla_prolog_v3",
-    **_bfloat16(
-        token_x="1, 1024",
-        weight_dq="1024, 1536",
-        weight_uq_qr="1536, 192",
-        weight_uk="1, 128, 512",
-        weight_dkv_kr="1024, 576",
-        rmsnorm_gamma_cq="1536",
-        rmsnorm_gamma_ckv="512",
-        rope_sin="1, 64",
-        rope_cos="1, 64",
-        kv_cache="1, 16, 1, 512",
-        kr_cache="1, 16, 1, 64",
-    ),
-    cache_index="ones(1, dtype='int64')",
-)
-_OLD_PROLOGS = ["npu_mla_prolog", "npu_mla_prolog_v2"]
-prolog = Limits(
-    "mla-prolog",
-    _PROLOG,
-    operators=["npu_mla_prolog_v3", "npu_mla_prolog_v3_functional", *_OLD_PROLOGS],
-    source="the npu_mla_prolog_v3 manual",
-    chips=FROM_910B,
-)
-prolog.without_dtypes("token_x", "float16 float32", "Run the model in bfloat16.")
-prolog.dtypes("weight_uk rmsnorm_gamma_cq rmsnorm_gamma_ckv rope_sin rope_cos", "bfloat16")
-prolog.dtypes("cache_index", "int64")
-prolog.ranks("token_x", 2, 3)
-prolog.size_among("token_x", -1, sorted([*range(1024, 8193, 1024), 7680]), "width")
-prolog.size_among("rmsnorm_gamma_cq", -1, [1536, 2048], "width")
-prolog.size_among("weight_uk", 0, POWERS_OF_TWO, "head count")
-prolog.size_among("weight_uk", 1, [128, 192], "head size")
-prolog.size_among("weight_uk", 2, [512], "width")
-prolog.size_among("rope_sin", -1, [64], "width")
-
-
-@prolog.rule("block-size", "Use blocks of 128 tokens.", _bfloat16(kv_cache="1, 8, 1, 512"))
-def _(kv_cache: Tensor, cache_mode: str) -> bool:
-    """npu_mla_prolog with blocks that are not a multiple of 16 up to 1024"""
-    is_paged = cache_mode.startswith("PA") and kv_cache.dim() == 4 and kv_cache.numel() > 0
-    return is_paged and kv_cache.shape[1] not in range(16, 1025, 16)
-
-
-_OLD_PROLOG = Call("torch_npu.npu_mla_prolog_v2", **_PROLOG.arguments)
-old_prolog = Limits.of(*_OLD_PROLOGS, call=_OLD_PROLOG, chips=A2_A3)
-old_prolog.only_on(
-    BEFORE_950,
-    source="Ascend/op-plugin, MlaPrologV2KernelNpuOpApi.cpp",
-    fix="Use npu_mla_prolog_v3.",
-)
-
-
-@old_prolog.rule(
-    "old-sizes", "Use npu_mla_prolog_v3.", example=Example(str(_OLD_PROLOG), str(_PROLOG))
-)
-def _(token_x: Tensor, rmsnorm_gamma_cq: Tensor, weight_uk: Tensor) -> bool:
-    """npu_mla_prolog or its second version with sizes other than 7168, 1536 and 128"""
-    return (token_x.shape[-1], rmsnorm_gamma_cq.numel(), weight_uk.shape[1]) != (7168, 1536, 128)
 
 
 quantize = Limits.of(

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from torch_npu._chip.examples import Call
@@ -200,30 +199,17 @@ def _(query: Tensor, input_layout: str, inner_precise: int) -> bool:
     return inner_precise > 1 and _is_decoding(query, input_layout)
 
 
-@fused.rule(
-    "unscaled-cache",
-    "Pass the scales of both the key and the value.",
-    dict.fromkeys(("key", "value"), "ones(1, 2, 16, 128, dtype='int8')"),
+@family.rule(
+    "ceiling",
+    "Split the batch, or page the keys.",
+    {"query": "ones(1, 2, 1, 1)", **dict.fromkeys(("key", "value"), "ones(1, 2, 262145, 1)")},
+    kind="unverified",
 )
-def _(
-    query: Tensor,
-    key: Tensor,
-    key_antiquant_scale: Tensor | None,
-    value_antiquant_scale: Tensor | None,
-    antiquant_scale: Tensor | None = None,
-) -> bool:
-    """inference attention over quantized keys and values without a scale for each"""
-    if (key_antiquant_scale is None) != (value_antiquant_scale is None):
-        return True
-    is_quantized = query.is_floating_point() and key.dtype == torch.int8
-    return is_quantized and key_antiquant_scale is None and antiquant_scale is None
-
-
-@fused.rule("scale-modes", "Use one mode for both.", {"key_antiquant_mode": 1})
-def _(key_antiquant_mode: int, value_antiquant_mode: int) -> bool:
-    """inference attention with different quantization modes for key and value, other than 0, 1"""
-    modes = (key_antiquant_mode, value_antiquant_mode)
-    return key_antiquant_mode != value_antiquant_mode and modes != (0, 1)
+def _(query: Tensor, key: Tensor, input_layout: str, block_table: Tensor | None = None) -> bool:
+    """inference attention over more than 65536 sequences, or 20 Mi keys (256 Ki when decoding)"""
+    most_keys = 2**18 if _is_decoding(query, input_layout) else 20 * 2**20
+    is_long = block_table is None and along(key, input_layout, "S") > most_keys
+    return is_long or along(query, input_layout, "B") > 65536
 
 
 @latent.rule(

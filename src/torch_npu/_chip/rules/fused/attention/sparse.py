@@ -166,6 +166,45 @@ training.size_among("key_index", -2, [1], "head count")
 training.same_dtype("query_index", "key_index query key", id="mixed-dtypes")
 training.choices("sparse_mode", [3], 0)
 
+
+@training.rule(
+    "lengths",
+    "Split the batch.",
+    {
+        "query_index": "ones(257, 1, 8, 128)",
+        "key_index": "ones(257, 1, 1, 128)",
+        "weights": "ones(257, 1, 8)",
+    },
+)
+def _(query_index: Tensor, key_index: Tensor) -> bool:
+    """a lightning indexer's loss over more than 256 sequences, or 128 Ki tokens in one"""
+    longest = max(query_index.shape[1], key_index.shape[1])
+    return query_index.dim() == 4 and (len(query_index) > 256 or longest > 2**17)
+
+
+@training.rule("weights", "Cast the weights to float32.", {"weights": "ones(1, 2, 8).bfloat16()"})
+def _(query_index: Tensor, weights: Tensor) -> bool:
+    """a lightning indexer's loss with weights in neither float32 nor the queries' dtype"""
+    return weights.dtype not in (torch.float32, query_index.dtype)
+
+
+dense_loss = Limits(
+    "indexer-loss",
+    Call(
+        "torch_npu.npu_dense_lightning_indexer_grad_kl_loss",
+        **dict.fromkeys(("query", "key"), "ones(1, 2, 32, 128)"),
+        **training.call.using(key_index="ones(1, 2, 1, 128)").arguments,
+        **dict.fromkeys(("softmax_max", "softmax_sum"), "ones(1, 32, 2, 1).float()"),
+        **dict.fromkeys(("softmax_max_index", "softmax_sum_index"), "ones(1, 1, 2).float()"),
+        scale_value=0.1,
+    ),
+    **training.options | {"operators": training.options["operators"][1:2]},
+)
+dense_loss.size_among(
+    "query", -2, [32, 64, 128], "head count", operators=training.options["operators"][1:]
+)
+dense_loss.size_among("query", -1, [128], "head size")
+
 blocks = Limits.of(
     "npu_block_sparse_attention",
     call=Call(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from torch_npu._chip.declaration import Renamed, rule
@@ -150,3 +151,27 @@ def _(x1: Tensor, x2: Tensor, x2_scale: Tensor | None) -> bool:
     if x2_scale is None or not x1.is_floating_point():
         return False
     return x1.shape[-1] % 64 > 0 if x2_scale.dim() == 4 else x2.shape[1:] != (512, 128)
+
+
+_accumulate = Limits.of(
+    "npu_add_quant_matmul_",
+    call=Call(
+        "torch_npu.npu_add_quant_matmul_",
+        self=float32(16, 16),
+        x1=ones("uint8", 64, 16) + ".T",
+        x2=ones("uint8", 64, 16),
+        x2_scale=float32(1),
+        x1_scale=float32(1),
+        **dict.fromkeys(("x1_dtype", "x2_dtype"), "torch_npu.hifloat8"),
+    ),
+    chips=_950,
+)
+_accumulate.dtypes("self", "float32")
+_accumulate.ranks("self x1 x2", 2)
+
+
+@_accumulate.rule("scales", "Use npu_quant_matmul, and add.", {"x2_scale": float32(16)})
+def _(x1_scale: Tensor | None, x2_scale: Tensor) -> bool:
+    """npu_add_quant_matmul_ with scales that are neither MX scales nor one for each matrix"""
+    scales = tensors_in([x1_scale, x2_scale])
+    return any(x.numel() > 1 if x.dtype == torch.float32 else x.dim() != 3 for x in scales)
