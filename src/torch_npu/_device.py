@@ -95,10 +95,10 @@ def _register(chosen: Backing) -> None:
 
 def _prepare_first_use(chosen: Backing) -> None:
     # PyTorch initializes the device for Python's callers only, and not for TorchScript or C++.
-    set_observer("first use", lambda *_: first_use.finish())
+    set_observer("start", lambda *_: first_use.finish())
     first_use.steps += [
         chosen.start,
         bank.activate,
         verdicts.arm_when_needed(),
-        lambda: set_observer("first use", None),
+        lambda: set_observer("start", None),
     ]
