@@ -2,7 +2,11 @@
 
 import gc
 import os
+import sys
 import warnings
+from pathlib import Path
+
+ASCEND_HOME = Path(__file__).resolve().parent / "torch_npu" / "_stand_ins" / "ascend_home"
 
 #: False inside the `torch-npu` command, which has to run where the device cannot start.
 starts_device = True
@@ -23,12 +27,29 @@ def autoload() -> None:
             gc.enable()
 
 
-def check_variables(folder: str) -> dict[str, str]:
-    """The environment in which a program, and every process that it starts, records findings."""
+def stand_in_variables() -> dict[str, str]:
+    """The environment in which a program finds stand-ins for what a machine with CANN has."""
     on_gpu = os.environ.get("TORCH_NPU_BACKING", "").strip().lower() == "cuda"
     return {
-        "TORCH_NPU_CHECK": folder,
         "TORCH_NPU_BACKING": "cuda" if on_gpu else "cpu",
+        "TORCH_NPU_PYTHON": sys.executable,
+        "ASCEND_HOME_PATH": str(ASCEND_HOME),
+        "PATH": _led_by(ASCEND_HOME / "bin", os.environ.get("PATH", os.defpath)),
+        "PYTHONPATH": _led_by(ASCEND_HOME / "python", os.environ.get("PYTHONPATH", "")),
+        **({} if on_gpu else {"TRITON_INTERPRET": "1"}),
+    }
+
+
+def _led_by(folder: Path, path: str) -> str:
+    others = [entry for entry in path.split(os.pathsep) if path and entry != str(folder)]
+    return os.pathsep.join([str(folder), *others])
+
+
+def check_variables(folder: str) -> dict[str, str]:
+    """The environment in which a program, and every process that it starts, records findings."""
+    return {
+        **stand_in_variables(),
+        "TORCH_NPU_CHECK": folder,
         # The rules see eager calls only, and compiled code does the same mathematics.
         "TORCH_COMPILE_DISABLE": "1",
     }

@@ -8,7 +8,7 @@ import torch
 from torch_npu import _aten, _compile, _ops, _patches, distributed, npu
 from torch_npu._aten import autocast, policy
 from torch_npu._backing import GPU_RULE, Backing, Off, backing, count_gpus, give_up
-from torch_npu._chip import chosen_chip, formats, verdicts
+from torch_npu._chip import capacity, formats, verdicts
 from torch_npu._runtime.native import core
 from torch_npu._runtime.observers import set_observer
 from torch_npu._runtime.settings import settings
@@ -74,7 +74,7 @@ def _register(chosen: Backing) -> None:
         backing=torch.device(chosen.type),
         backing_count=chosen.device_count,
         device_count=chosen.npu_count,
-        capacity=chosen_chip().memory,
+        capacity=capacity(),
         slow_half=chosen.is_slow_in(torch.float16),
         slow_bfloat16=chosen.is_slow_in(torch.bfloat16),
         overridden=[override.name for override in overrides if override.key == "PrivateUse1"],

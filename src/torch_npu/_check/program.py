@@ -9,9 +9,11 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 import psutil
 
+from _torch_npu_entry import stand_in_variables
 from torch_npu._check.errors import CheckError
 
 #: `docker stop` kills after 10, and the report has to be out by then.
@@ -51,14 +53,24 @@ class Program:
                 stdout=_STDERR if keep_off_stdout else None,
             )
         except OSError as error:
-            raise CheckError(
-                f"{self.command[0]} cannot be started: {error.strerror}. A launcher must be "
-                "executable, and start with a #! line that names its interpreter, without CRLF."
-            ) from None
+            raise self._cannot_start(error) from None
         while not self.terminated:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 return process.wait(_SECONDS_BETWEEN_LOOKS)
         return _stop(process)
+
+    def take_over(self, variables: Mapping[str, str]) -> NoReturn:
+        """Replace this process with the program."""
+        try:
+            os.execve(self.command[0], self.command, {**os.environ, **variables})
+        except OSError as error:
+            raise self._cannot_start(error) from None
+
+    def _cannot_start(self, error: OSError) -> CheckError:
+        return CheckError(
+            f"{self.command[0]} cannot be started: {error.strerror}. A launcher must be "
+            "executable, and start with a #! line that names its interpreter, without CRLF."
+        )
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> int:
@@ -93,8 +105,8 @@ def _command(words: Sequence[str]) -> list[str]:
         return (
             [os.path.abspath(path), *words[1:]] if _is_launcher(path) else [sys.executable, *words]
         )
-    beside_python = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    if launcher := shutil.which(words[0], path=beside_python):
+    folders = [str(Path(sys.executable).parent), stand_in_variables()["PATH"]]
+    if launcher := shutil.which(words[0], path=os.pathsep.join(folders)):
         return [launcher, *words[1:]]
     if os.path.exists(path):  # such as /dev/stdin
         return [sys.executable, *words]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torch_npu._check.memory import MemoryProfile
-from torch_npu._chip import Chip
+from torch_npu._chip import Chip, capacity
 
 EXAMPLES_KEPT = 3
 #: The gravest comes first.
@@ -62,6 +62,10 @@ class Report:
     used_npu: bool = True
     #: A process that used npu ended without its last save, so counts and the peak may be low.
     cut_short: bool = False
+
+    @property
+    def capacity(self) -> int:
+        return capacity(self.chip)
 
     @classmethod
     def read(cls, folder: Path, chip: Chip, program_status: int = 0) -> "Report":

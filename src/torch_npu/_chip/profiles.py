@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from torch_npu._runtime.settings import choice
+from torch_npu._runtime.settings import choice, settings
 
 FIRST_GENERATION = ("910A", "310P")
 #: The manuals call these two families Atlas A2 and Atlas A3.
@@ -78,3 +78,8 @@ def chip_in(environ: Mapping[str, str]) -> Chip:
 @functools.cache
 def chosen_chip() -> Chip:
     return chip_in(os.environ)
+
+
+def capacity(chip: Chip | None = None) -> int:
+    """The bytes on each npu: the chip's, unless TORCH_NPU_MEMORY says otherwise."""
+    return settings().memory or (chip or chosen_chip()).memory

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ class Settings(NamedTuple):
     backing: str | None  #: "cpu", "cuda", "off", or None when the user has not chosen
     visible_devices: int | None
     local_ranks: int
+    memory: int | None  #: bytes on each npu, or None for the chip's
     limits: str
     tune_bank: Path
     #: Where `torch-npu check` collects findings. It sets this for the program that it runs.
@@ -26,7 +28,8 @@ class Settings(NamedTuple):
         bank = environ.get("TUNE_BANK_PATH", "").strip()
         return cls(
             backing=choice(environ, "TORCH_NPU_BACKING", ("cpu", "cuda", "off")),
-            visible_devices=_visible_devices(environ),
+            visible_devices=None if (ids := listed_devices(environ)) is None else len(ids),
+            memory=_memory(environ),
             local_ranks=_local_ranks(environ),
             limits=choice(environ, "TORCH_NPU_LIMITS", ("error", "strict", "warn", "off"))
             or "error",
@@ -59,19 +62,30 @@ def choice(
     raise ValueError(f"{variable}={text!r} is not one of {', '.join(choices)}")
 
 
-def _visible_devices(environ: Mapping[str, str]) -> int | None:
+def listed_devices(environ: Mapping[str, str]) -> list[int] | None:
     variable = "ASCEND_RT_VISIBLE_DEVICES"
     if variable not in environ:
         return None
     text = environ[variable].strip()
     if not text:
-        return 0  # as with CUDA_VISIBLE_DEVICES, an empty list hides every device
+        return []  # as with CUDA_VISIBLE_DEVICES, an empty list hides every device
     ids = [part.strip() for part in text.removesuffix(",").split(",")]
     if not all(part.isdecimal() for part in ids) or len({int(part) for part in ids}) < len(ids):
         raise ValueError(f"{variable}={text!r} is not a list of distinct ids, such as 0,1,2,3")
     if len(ids) > MAX_DEVICES:
         raise ValueError(f"{variable}={text!r} has {len(ids)} ids, and the limit is {MAX_DEVICES}")
-    return len(ids)
+    return [int(part) for part in ids]
+
+
+def _memory(environ: Mapping[str, str]) -> int | None:
+    text = environ.get("TORCH_NPU_MEMORY", "").strip()
+    if not text:
+        return None
+    if size := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([mgt])(?:i?b?)", text.lower()):
+        count = int(float(size[1]) * 1024 ** (2 + "mgt".index(size[2])))
+        if 0 < count < 2**60:
+            return count
+    raise ValueError(f"TORCH_NPU_MEMORY={text!r} is not a size such as 8GiB or 512MiB")
 
 
 def _local_ranks(environ: Mapping[str, str]) -> int:

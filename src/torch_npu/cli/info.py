@@ -7,7 +7,7 @@ import click
 import torch
 
 from torch_npu._backing import GPU_RULE, Off, backing
-from torch_npu._chip import chosen_chip
+from torch_npu._chip import capacity, chosen_chip
 from torch_npu._runtime.native.cache import find_built
 from torch_npu._runtime.native.compiler import NoCompiler, compiler_version
 from torch_npu._runtime.native.targets import all_targets
@@ -37,8 +37,7 @@ def info() -> None:
 
 
 def _chip() -> str:
-    chip = chosen_chip()
-    return f"{chip.name}, {chip.memory / 2**30:.0f} GiB, limits: {settings().limits}"
+    return f"{chosen_chip().name}, {capacity() / 2**30:.3g} GiB, limits: {settings().limits}"
 
 
 def _backing() -> str:

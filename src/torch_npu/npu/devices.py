@@ -11,7 +11,7 @@ from typing import NoReturn, TypeVar
 import torch
 
 from torch_npu._backing import Off, backing
-from torch_npu._chip import chosen_chip
+from torch_npu._chip import capacity, chosen_chip
 from torch_npu._chip.verdicts import report
 from torch_npu._runtime.deferred import Deferred
 from torch_npu._runtime.native import core
@@ -214,7 +214,7 @@ def get_device_properties(device_name: Device = None) -> DeviceProperties:
     first_use.finish()
     chip = chosen_chip()
     return DeviceProperties(
-        chip.name, chip.memory, chip.cube_cores, chip.vector_cores, chip.l2_cache
+        chip.name, capacity(), chip.cube_cores, chip.vector_cores, chip.l2_cache
     )
 
 

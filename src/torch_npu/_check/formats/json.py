@@ -29,7 +29,7 @@ def as_json(outcome: Outcome) -> str:
 def _report(report: Report, outcome: Outcome) -> dict[str, Any]:
     return {
         "chip": report.chip.name,
-        "capacity_bytes": report.chip.memory,
+        "capacity_bytes": report.capacity,
         "peak_bytes": report.peak_memory,
         "memory": report.memory,
         "program_status": report.program_status,

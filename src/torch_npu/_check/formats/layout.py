@@ -89,7 +89,7 @@ def headline(report: Report) -> str:
 
 def peak(report: Report) -> str:
     used = "at least " * report.cut_short + mebibytes(report.peak_memory)
-    return f"Peak device memory: {used} of {report.chip.memory / 2**20:,.0f} MiB"
+    return f"Peak device memory: {used} of {report.capacity / 2**20:,.0f} MiB"
 
 
 def mebibytes(size: int) -> str:

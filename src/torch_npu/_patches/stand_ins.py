@@ -1,0 +1,21 @@
+"""Changes that are made only under `torch-npu run`, `env` and `check`."""
+
+from typing import Any
+
+from torch_npu._backing import backing
+from torch_npu._patches import Function, wrap
+from torch_npu._runtime.settings import settings
+from torch_npu._stand_ins import are_wanted
+from torch_npu._stand_ins.memory import share_of_host
+
+
+def _on_the_host() -> bool:
+    return are_wanted() and backing().uses_host_memory
+
+
+@wrap("torch.accelerator:get_memory_info", when=lambda: _on_the_host() and not settings().memory)
+def _(original: Function, *args: Any, **kwargs: Any) -> tuple[int, int]:
+    """Only with the stand-ins. It offers a share of the host's memory, since vllm fills it all."""
+    free, total = original(*args, **kwargs)
+    offered = min(total, share_of_host())
+    return max(offered - (total - free), 0), offered

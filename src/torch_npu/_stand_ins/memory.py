@@ -1,0 +1,19 @@
+"""How much memory an npu on the CPU may offer to a program that takes all there is."""
+
+import functools
+from pathlib import Path
+
+import psutil
+
+from torch_npu._backing import backing
+
+#: A container's limit, under cgroup 2 and 1. The host's free memory does not show it.
+_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+@functools.cache
+def share_of_host() -> int:
+    """Half of what was available when first asked, divided among the devices."""
+    texts = [file.read_text().strip() for file in map(Path, _LIMITS) if file.exists()]
+    limits = [int(text) for text in texts if text.isdecimal()]
+    return min([psutil.virtual_memory().available, *limits]) // 2 // backing().npu_count
