@@ -8,7 +8,6 @@ import torch
 from torch_npu._tuning.calls import CONVOLUTIONS, Call
 from torch_npu._tuning.files import BadRecord, parse_json
 from torch_npu._tuning.routes import library
-from torch_npu._tuning.tuner import tune
 
 
 def tune_new_convolutions(enabled: bool) -> None:
@@ -27,6 +26,8 @@ def _define_callback() -> None:
 
 
 def _tune(key: str) -> None:
+    from torch_npu._tuning.tuner import tune  # slow to import, and seldom wanted
+
     # A call that cannot be tuned, such as one in float64, must not come here again.
     torch.ops.npu_tuning.choose_default(parse_json(key)[0], key)
     with contextlib.suppress(BadRecord):

@@ -140,6 +140,7 @@ def device_index(device: Device) -> int:
     if not isinstance(device, int):
         raise TypeError(f"Expected a device or its index, but got {device!r}")
     if not 0 <= device < device_count():
+        report("device-index")
         raise RuntimeError(
             f"invalid device npu:{device}: this process has {device_count()} npu device(s). "
             "ASCEND_RT_VISIBLE_DEVICES=0,1,... gives one for each id."

@@ -66,6 +66,7 @@ def ipc_collect() -> None:
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:
     """The free and the total bytes of the chip, as if this process had it to itself."""
+    init()
     return torch.accelerator.get_memory_info(device_index(device))
 
 

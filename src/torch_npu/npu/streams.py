@@ -9,7 +9,7 @@ import torch
 
 from torch_npu._backing import backing
 from torch_npu._runtime.native import core
-from torch_npu.npu.devices import Device, check_not_capturing, device_count, device_index
+from torch_npu.npu.devices import Device, check_not_capturing, device_count, device_index, init
 
 __all__ = [
     "Event",
@@ -137,6 +137,7 @@ def current_stream(device: Device = None) -> Stream:
 
 
 def default_stream(device: Device = None) -> Stream:
+    init()
     index = device_index(device)
     return Stream(stream_id=core().default_stream(index), device_index=index, device_type=_NPU)
 

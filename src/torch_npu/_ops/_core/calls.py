@@ -5,10 +5,18 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import torch
+from typing_extensions import dataclass_transform
 
 
-@dataclasses.dataclass
-class Call:
+@dataclass_transform(field_specifiers=(dataclasses.field,))
+class _Fields:
+    def __init_subclass__(cls) -> None:
+        # Every import makes these classes, so they go without the methods and text that cost time.
+        cls.__doc__ = cls.__doc__ or Call.__doc__
+        dataclasses.dataclass(cls, eq=False, repr=False)
+
+
+class Call(_Fields):
     """A subclass has a field for each argument that it implements. `__post_init__` checks them."""
 
     #: The field of each argument that some version spells differently.

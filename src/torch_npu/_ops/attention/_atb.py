@@ -4,7 +4,6 @@ These take the tokens of all sequences one after another, as [tokens, heads, siz
 tensor that the caller gives. Their lengths are not running sums, and usually stay on the CPU.
 """
 
-import dataclasses
 import enum
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
@@ -48,7 +47,6 @@ class Mask(enum.Enum):
     ALIBI_SQRT = enum.auto()  #: causal, with slopes * sqrt(distance) added
 
 
-@dataclasses.dataclass
 class AtbCall(Call):
     renamed: ClassVar[dict[str, str]] = {
         **dict.fromkeys(["key_cache", "ctkv", "k_nope"], "key"),

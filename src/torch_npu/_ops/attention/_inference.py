@@ -1,6 +1,5 @@
 """A call of `npu_fused_infer_attention_score`, or of one of its relatives."""
 
-import dataclasses
 from typing import ClassVar
 
 import torch
@@ -46,7 +45,6 @@ COMPRESSED_MODES = (2, 3, 4)
 TREE_MODE = 9
 
 
-@dataclasses.dataclass
 class InferenceCall(Call):
     renamed: ClassVar[dict[str, str]] = {
         "actual_seq_qlen": "actual_seq_lengths",

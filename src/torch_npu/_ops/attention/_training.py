@@ -1,6 +1,5 @@
 """A call of `npu_fusion_attention` or of its gradient, in any version."""
 
-import dataclasses
 import functools
 from typing import ClassVar
 
@@ -43,7 +42,6 @@ ALIBI_ROWS = 1024
 COMPRESSED_MODES = (2, 3, 4, 6, 7, 8)
 
 
-@dataclasses.dataclass
 class TrainingCall(Call):
     renamed: ClassVar[dict[str, str]] = {
         "pre_tockens": "pre_tokens",

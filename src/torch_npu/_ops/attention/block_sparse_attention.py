@@ -1,6 +1,5 @@
 """Attention in which each block of queries sees only some blocks of keys."""
 
-import dataclasses
 from typing import Any
 
 import torch
@@ -20,7 +19,6 @@ from torch_npu._ops.attention._core import attend, attend_backward
 from torch_npu._ops.attention._layouts import as_mask, check_heads, from_bsnd, packed_spans, to_bsnd
 
 
-@dataclasses.dataclass
 class _BlockCall(Call):
     query: Tensor
     key: Tensor

@@ -1,6 +1,5 @@
 """Attention for inference: prefill and decoding, over a dense or a paged cache."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -189,7 +188,6 @@ class _PromptCall(InferenceCall):
         super().__post_init__()
 
 
-@dataclasses.dataclass
 class _IncrementalCall(InferenceCall):
     renamed: ClassVar[dict[str, str]] = {
         **InferenceCall.renamed,

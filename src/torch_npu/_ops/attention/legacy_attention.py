@@ -1,6 +1,5 @@
 """The attention operators from before flash attention, which return or keep the whole softmax."""
 
-import dataclasses
 from typing import Any
 
 import torch
@@ -124,7 +123,6 @@ def _(make: Make) -> Samples:
     yield Sample(*(make(1, 2, 3, 4) for _ in range(3)), make(1, 1, 3, 3).detach(), 0.5, 1.0)
 
 
-@dataclasses.dataclass
 class _LayerCall(Call):
     query: Tensor
     key: Tensor

@@ -1,6 +1,5 @@
 """Training the lightning indexer to imitate the attention that it chooses keys for."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -71,7 +70,6 @@ def npu_dense_lightning_indexer_softmax_lse(
     return peaks.unsqueeze(-2), sums.unsqueeze(-2)
 
 
-@dataclasses.dataclass
 class _LossCall(Call):
     """The attention to imitate, with its softmax's statistics, and the indexer that learns to."""
 

@@ -1,6 +1,5 @@
 """Native sparse attention: over compressed keys, which ranks blocks, and over the best blocks."""
 
-import dataclasses
 import functools
 from typing import Any, ClassVar
 
@@ -40,7 +39,6 @@ _ROWS = 128
 _INPUTS = ("query", "key", "value")
 
 
-@dataclasses.dataclass
 class _NsaCall(Call):
     renamed: ClassVar[dict[str, str]] = {"actual_cmp_seq_kvlen": "actual_seq_kvlen"}
 

@@ -1,6 +1,5 @@
 """Latent attention over the keys that an indexer has chosen for each query."""
 
-import dataclasses
 import functools
 from typing import Any, ClassVar
 
@@ -35,7 +34,6 @@ _INPUTS = ("query", "key", "value", "query_rope", "key_rope")
 _PER_TILE = 2
 
 
-@dataclasses.dataclass
 class _SparseCall(Call):
     renamed: ClassVar[dict[str, str]] = {
         "actual_seq_qlen": "actual_seq_lengths_query",

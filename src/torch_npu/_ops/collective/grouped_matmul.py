@@ -4,7 +4,6 @@ Counts list tokens by rank and then by that rank's (or this rank's) local expert
 tokens lie in that order. For the products, they lie by local expert and then by rank.
 """
 
-import dataclasses
 import functools
 
 import torch
@@ -70,7 +69,6 @@ def _part(factor: Factor, index: slice | int) -> Factor:
     return factor._replace(values=factor.values[index])
 
 
-@dataclasses.dataclass
 class _Exchange(Call):
     gmm_x: Tensor
     gmm_weight: Tensor

@@ -1,6 +1,5 @@
 """Tensor parallelism: a matrix product and the collective before or after it."""
 
-import dataclasses
 import functools
 from typing import ClassVar
 
@@ -110,7 +109,6 @@ def _in_int8_steps(values: Tensor, step: Tensor | None) -> Tensor:
     return (values / step.flatten()).round().clamp(-128, 127) * step.flatten()
 
 
-@dataclasses.dataclass
 class _Product(Call):
     renamed: ClassVar[dict[str, str]] = {"self": "x1"}
 
