@@ -15,6 +15,7 @@ from torch_npu._chip.scope import is_judged
 from torch_npu._chip.tables import aten_kernels, base_name
 from torch_npu._chip.verdicts import judge, report
 from torch_npu._runtime.observers import set_observer
+from torch_npu._runtime.untraced import keep_untraced
 
 _next_node = torch.autograd._get_sequence_nr
 
@@ -78,3 +79,6 @@ class Watcher(TorchFunctionMode):
         if base_name(self.name) not in aten_kernels() and is_judged():
             what = f"{name} has no NPU kernel, so it runs on the CPU after a copy"
             report("cpu-fallback", what, arguments)
+
+
+keep_untraced(Watcher.__torch_function__, with_callees=True)
