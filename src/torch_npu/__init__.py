@@ -4,6 +4,8 @@ import sys as _sys
 import typing as _typing
 from importlib import import_module as _import_module
 
+import torch as _torch
+
 import _torch_npu_entry
 from torch_npu import _C, _device, _ops, atb, distributed, jit, multiprocessing, npu, utils  # noqa: F401
 from torch_npu._chip.dtypes import *  # noqa: F403
@@ -12,6 +14,9 @@ from torch_npu._chip.verdicts import ChipLimitError
 from torch_npu._ops.format.factories import empty_with_format, empty_with_swapped_memory
 
 __version__ = utils.collect_env.get_torch_npu_version()
+
+#: The dtypes that no npu storage can have.
+unsupported_dtype = [_torch.quint8, _torch.quint4x2, _torch.quint2x4, _torch.qint32, _torch.qint8]
 
 _operators = {op.base_name for op in _ops.OPERATORS.values()}
 __all__ = ["Format", "atb", "distributed", "jit", "multiprocessing", "npu", "utils"]
@@ -22,7 +27,7 @@ __all__ += sorted(name for name in _operators if not name.startswith("_"))
 def _on_first_use(name: str) -> _typing.Any:
     if name in _operators:  # making all of them would be a tenth of our import time
         return globals().setdefault(name, _ops.public_function(name))
-    if name in ("contrib", "optim", "profiler"):  # most programs never use these
+    if name in ("contrib", "dynamo", "optim", "profiler"):  # most programs never use these
         return _import_module(f"{__name__}.{name}")
     detail = ": torch-npu-anywhere does not implement that operator" if "npu_" in name else ""
     raise AttributeError(f"module 'torch_npu' has no attribute {name!r}{detail}")

@@ -23,6 +23,7 @@ __all__ = [
     "_npu_flash_attention_unpad_v2",
     "_npu_flash_attention_v2",
     "_npu_flash_attention_v3",
+    "_npu_format_cast",
     "_npu_fused_infer_attention_score_get_max_workspace",
     "_npu_fused_infer_attention_score_infer_output",
     "_npu_fused_infer_attention_score_v2_get_max_workspace",
@@ -533,6 +534,9 @@ def _npu_flash_attention_v3(
     out: Tensor,
 ) -> None:
     """Causal `_npu_flash_attention`. `mask` is taken to be the usual triangle, and is not read."""
+
+def _npu_format_cast(self: Tensor, acl_format: int) -> Tensor:
+    """Return a copy of `self` in the format `acl_format`."""
 
 def _npu_fused_infer_attention_score_get_max_workspace(
     query: Tensor,
@@ -4104,7 +4108,8 @@ def npu_moe_gating_top_k(
     score + bias. Only the best `k_group` of `group_count` groups take part, judged by their best
     expert, or by the sum of their best two for `group_select_mode=1`. With `tid2eid`, the experts
     are tid2eid[input_ids] instead. The weights are the chosen scores times
-    `routed_scaling_factor`; sigmoid scores are first divided by their sum + eps.
+    `routed_scaling_factor`. Sigmoid scores, and with `renorm=1` any, are first divided by their
+    sum + eps.
     """
 
 def npu_moe_gating_top_k_backward(

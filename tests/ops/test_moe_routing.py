@@ -99,6 +99,13 @@ def test_softmax_gating():
     assert_close(on_npu("npu_moe_gating_top_k_softmax_v2", x, output_softmax=True)[2], x.softmax(1))
 
 
+def test_renormalized_gating_is_a_softmax_over_the_chosen_logits():
+    x = torch.randn(3, 6)
+    weights, experts, _ = on_npu("npu_moe_gating_top_k", x, 2, renorm=1, routed_scaling_factor=3)
+    assert_close(weights, 3 * x.topk(2).values.softmax(-1))
+    assert_close(experts, x.topk(2).indices.int())
+
+
 def test_ties_go_to_the_first_expert():
     experts = on_npu("npu_moe_gating_top_k_softmax", torch.zeros(1, 70), None, 3)[1]
     assert experts.tolist() == [[0, 1, 2]]

@@ -55,12 +55,19 @@ def _register() -> None:
     torch._dynamo.substitute_in_graph(npu.current_stream)(_current_stream)
     torch._dynamo.register_backend(_inductor_backend("default"), name="npu")
     torch._dynamo.register_backend(_inductor_backend("reduce-overhead"), name="npugraphs")
+    torch._dynamo.register_backend(_npugraph_ex, name="npugraph_ex")
 
 
 def _current_stream(device: Any = None) -> Any:
     # Dynamo's own handler takes no None.
     current = torch.accelerator.current_stream
     return current() if device is None else current(device)
+
+
+def _npugraph_ex(graph: torch.fx.GraphModule, inputs: Sequence[Any], **keywords: Any) -> Any:
+    from torch_npu._compile.air.backend import npugraph_ex_backend  # it imports Inductor
+
+    return npugraph_ex_backend()(graph, inputs, **keywords)
 
 
 def _inductor_backend(usual_mode: str) -> Callable[..., Any]:

@@ -31,7 +31,7 @@ class Options(c10d.Backend.Options):
         super().__init__("hccl", dist.default_pg_timeout)
         self.hccl_config: dict[str, Any] = {}
         self.is_high_priority_stream = False
-        self.op_timeout = timedelta(0)
+        self.op_timeout = timedelta(seconds=10)
         self.group_id = ""
 
     def __deepcopy__(self, memo: Any = None) -> "Options":

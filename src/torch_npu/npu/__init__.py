@@ -1,5 +1,6 @@
 """`torch.npu`: the device's runtime, laid out like `torch.cuda`."""
 
+from importlib import import_module as _import_module
 from typing import Any as _Any
 
 from torch_npu.npu import _backends, aclnn, amp, devices, random, utils  # noqa: F401
@@ -36,4 +37,6 @@ def __getattr__(name: str) -> _Any:
         return devices.is_available()
     if name == "default_generators":
         return tuple(map(random._generator, range(devices.device_count())))
+    if name == "npugraph_ex":  # it imports Dynamo, which is slow
+        return _import_module(f"{__name__}.{name}")
     raise AttributeError(f"module 'torch_npu.npu' has no attribute {name!r}")

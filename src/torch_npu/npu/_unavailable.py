@@ -11,12 +11,19 @@ _NO_CANN = "it calls into CANN, which is not installed"
 _NO_HARDWARE = "there is no chip to examine or to control"
 
 
-def _unavailable(name: str, reason: str) -> Any:
+def unavailable(path: str, reason: str) -> Any:
+    """A function, or for a capitalized name a class, that raises with its `path` when called."""
+
     def refuse(*args: object, **kwargs: object) -> NoReturn:
-        raise NotImplementedError(f"torch.npu.{name} is not available: {reason}.")
+        raise NotImplementedError(f"{path} is not available: {reason}.")
 
     # Classes appear in annotations and in isinstance().
+    name = path.rpartition(".")[2]
     return type(name, (), {"__new__": refuse}) if name[0].isupper() else refuse
+
+
+def _unavailable(name: str, reason: str) -> Any:
+    return unavailable(f"torch.npu.{name}", reason)
 
 
 MemPool = _unavailable("MemPool", _NO_ALLOCATOR)

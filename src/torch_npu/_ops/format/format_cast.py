@@ -11,10 +11,10 @@ from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_shape
 
 _BLOCK_DTYPES = "*, int? customize_dtype=None, int? input_dtype=None"
+_COPIES: dict[str, Any] = {"evidence": "upstream test", "on_npu": True}
 _OPTIONS: dict[str, Any] = {
-    "evidence": "upstream test",
+    **_COPIES,
     "ignored": dict.fromkeys(("customize_dtype", "input_dtype"), "it sizes only a chip's blocks"),
-    "on_npu": True,
 }
 
 
@@ -31,6 +31,12 @@ def format_cast(self: Tensor, acl_format: int) -> Tensor:
     """
     copy = self.new_empty(self.shape).copy_(self)
     return formats.relabel(copy, formats.after_cast(self, Format(acl_format)))
+
+
+@operator("_npu_format_cast(Tensor self, int acl_format) -> Tensor", differentiable=[0], **_COPIES)
+def copy_in_format(self: Tensor, acl_format: int) -> Tensor:
+    """Return a copy of `self` in the format `acl_format`."""
+    return format_cast.reference(self, acl_format)
 
 
 @operator(
@@ -60,6 +66,7 @@ def format_cast_from(self: Tensor, src: Tensor) -> Tensor:
     return self.copy_(src)
 
 
+@copy_in_format.check
 @format_cast.check
 @format_cast_.check
 def _(acl_format: int) -> None:
@@ -71,6 +78,7 @@ def _(self: Tensor, src: Tensor) -> None:
     check_shape("src", src, self.shape)
 
 
+@copy_in_format.fake
 @format_cast.fake
 @format_cast_like.fake
 def _(self: Tensor) -> Tensor:
@@ -82,6 +90,7 @@ def _(self: Tensor) -> Tensor:
     return self
 
 
+@copy_in_format.gradient
 @format_cast.gradient
 @format_cast_like.gradient
 def _(grad: Tensor) -> Arguments:
@@ -118,6 +127,7 @@ def _relabel_in_place(tensor: Tensor, wanted: Any) -> bool:
     return True
 
 
+@copy_in_format.samples
 @format_cast.samples
 @format_cast_.samples
 def _(make: Make) -> Samples:

@@ -99,6 +99,7 @@ def npu_moe_gating_top_k(
     k_group: int,
     group_count: int,
     group_select_mode: int,
+    renorm: int,
     norm_type: int,
     routed_scaling_factor: float,
     eps: float,
@@ -109,7 +110,8 @@ def npu_moe_gating_top_k(
     score + bias. Only the best `k_group` of `group_count` groups take part, judged by their best
     expert, or by the sum of their best two for `group_select_mode=1`. With `tid2eid`, the experts
     are tid2eid[input_ids] instead. The weights are the chosen scores times
-    `routed_scaling_factor`; sigmoid scores are first divided by their sum + eps.
+    `routed_scaling_factor`. Sigmoid scores, and with `renorm=1` any, are first divided by their
+    sum + eps.
     """
     scores = widen(x).sigmoid() if norm_type == _SIGMOID else widen(x).softmax(-1)
     if tid2eid is not None:
@@ -118,7 +120,7 @@ def npu_moe_gating_top_k(
         ranking = scores if bias is None else scores + widen(bias)
         experts = top_k(_in_best_groups(ranking, k_group, group_count, group_select_mode), k)
     weights = scores.gather(-1, experts)
-    if norm_type == _SIGMOID:
+    if renorm or norm_type == _SIGMOID:
         weights = weights / (weights.sum(-1, keepdim=True) + eps)
     return (weights * routed_scaling_factor).to(x.dtype), experts.int(), scores
 
@@ -140,8 +142,10 @@ def _(
     k_group: int,
     group_count: int,
     group_select_mode: int,
+    renorm: int,
     norm_type: int,
 ) -> None:
+    check_choice("renorm", renorm, (0, 1))
     check_float(x=x, bias=bias)
     check_rank("x", x, 2)
     check_choice("norm_type", norm_type, (_SOFTMAX, _SIGMOID))
@@ -222,6 +226,7 @@ def _(make: Make) -> Samples:
 def _(make: Make) -> Samples:
     yield Sample(make(5, 12), 3, bias=make(12), k_group=2, group_count=4, norm_type=1)
     yield Sample(make(5, 12), 2, group_count=3, group_select_mode=1, routed_scaling_factor=2.5)
+    yield Sample(make(5, 12), 3, renorm=1)
     ids, table = make.integers(5, high=9), make.integers(9, 2, high=12)
     yield Sample(make(5, 12), 2, input_ids=ids, tid2eid=table)
 

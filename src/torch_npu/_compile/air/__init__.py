@@ -1,0 +1,1 @@
+"""What stands behind `torchair` and `npugraph_ex`, upstream's two graph compilers."""
