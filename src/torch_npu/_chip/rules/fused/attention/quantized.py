@@ -85,6 +85,9 @@ def _(
     """inference attention with a cache's scale in a dtype that its mode lacks"""
     if key_antiquant_scale is None or not _dequantizes(query, key):
         return False
+    # Upstream's tests pass a single number in the mode for tokens, in the query's dtype.
+    if key_antiquant_mode != _PER_CHANNEL and key_antiquant_scale.numel() == 1:
+        return False
     wanted = query.dtype if key_antiquant_mode in (_PER_CHANNEL, _PER_HEAD) else torch.float32
     given = key_antiquant_scale.dtype
     return given != wanted and f"a cache's scale in {short(given)}, where {short(wanted)} fits"
