@@ -128,7 +128,8 @@ def test_a_fast_route_with_a_wrong_result_loses(call, monkeypatch, name, spoil):
 def test_online_tuning_tunes_each_new_convolution_once(monkeypatch):
     pretend_times(monkeypatch, onednn=0.5)
     tuned = []
-    monkeypatch.setattr(online, "tune", lambda call: tuned.append(tuner.tune(call)))
+    tune = tuner.tune
+    monkeypatch.setattr(tuner, "tune", lambda call: tuned.append(tune(call)))
     expected, states = convolve(), (torch.get_rng_state(), torch.npu.get_rng_state())
     online.tune_new_convolutions(True)
     torch.testing.assert_close([convolve(), convolve()], [expected] * 2)
