@@ -13,7 +13,11 @@ HEAD = """\
 
 Every way in which a chip is known to part from a CPU or a GPU. [Checking](checking.md) explains the
 kinds. A rule in **bold** holds in ordinary runs too. A report shows one version of CANN, and a
-later one may accept more."""
+later one may accept more. `torch-npu explain ID` gives a rule's fix and its examples.
+
+Facts credited to a manual are taken, in our own words, from the manuals of Huawei's
+[op-plugin](https://github.com/Ascend/op-plugin) and [pytorch](https://github.com/Ascend/pytorch),
+which are under [CC BY 4.0](https://creativecommons.org/licenses/by/4.0/)."""
 
 
 def row(rule: Rule) -> str:
