@@ -3,7 +3,7 @@
 from typing import Any
 
 from torch_npu._backing import backing
-from torch_npu._patches import Function, wrap
+from torch_npu._patches import Function, patch, wrap
 from torch_npu._runtime.settings import settings
 from torch_npu._stand_ins import are_wanted
 from torch_npu._stand_ins.memory import share_of_host
@@ -19,3 +19,13 @@ def _(original: Function, *args: Any, **kwargs: Any) -> tuple[int, int]:
     free, total = original(*args, **kwargs)
     offered = min(total, share_of_host())
     return max(offered - (total - free), 0), offered
+
+
+@patch("triton:runtime.interpreter")
+def _(triton: Any) -> None:
+    """Only with the stand-ins. Triton 3.6 to 3.8's interpreter stands in for triton-ascend."""
+    is_known = triton.__version__.startswith(("3.6.", "3.7.", "3.8."))
+    if _on_the_host() and is_known and triton.knobs.runtime.interpret:
+        from torch_npu._stand_ins.triton import install
+
+        install()

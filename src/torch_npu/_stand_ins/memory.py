@@ -13,7 +13,7 @@ _LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_b
 
 @functools.cache
 def share_of_host() -> int:
-    """Half of what was available when first asked, divided among the devices."""
+    """A quarter of what was available when first asked, divided among the devices."""
     texts = [file.read_text().strip() for file in map(Path, _LIMITS) if file.exists()]
     limits = [int(text) for text in texts if text.isdecimal()]
-    return min([psutil.virtual_memory().available, *limits]) // 2 // backing().npu_count
+    return min([psutil.virtual_memory().available, *limits]) // 4 // backing().npu_count
