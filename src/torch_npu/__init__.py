@@ -2,6 +2,7 @@
 
 import sys as _sys
 import typing as _typing
+from functools import reduce as _reduce
 from importlib import import_module as _import_module
 
 import torch as _torch
@@ -29,8 +30,19 @@ def _on_first_use(name: str) -> _typing.Any:
         return globals().setdefault(name, _ops.public_function(name))
     if name in ("contrib", "dynamo", "optim", "profiler"):  # most programs never use these
         return _import_module(f"{__name__}.{name}")
+    if name == "HiFloat8Tensor":
+        return _import_module(f"{__name__}.utils.hif8_tensor").HiFloat8Tensor
+    if name == "npu_matmul_compress_dequant":
+        raise AttributeError(f"torch_npu.{name} is absent: only CANN can read its packed weights")
     detail = ": torch-npu-anywhere does not implement that operator" if "npu_" in name else ""
     raise AttributeError(f"module 'torch_npu' has no attribute {name!r}{detail}")
+
+
+def _apply_patches(monkey_patches: _typing.Iterable[_typing.Sequence[_typing.Any]]) -> None:
+    """Set each [dotted name under `torch`, value]. sglang swaps the profiler this way."""
+    for path, value in monkey_patches:
+        *owners, name = path.split(".")
+        setattr(_reduce(getattr, owners, _torch), name, value)
 
 
 def __dir__() -> list[str]:

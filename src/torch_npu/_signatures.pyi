@@ -166,6 +166,8 @@ __all__ = [
     "npu_grouped_matmul_finalize_routing",
     "npu_grouped_matmul_swiglu_quant_v2",
     "npu_gru",
+    "npu_hans_decode",
+    "npu_hans_encode",
     "npu_incre_flash_attention",
     "npu_indexing",
     "npu_interleave_rope",
@@ -297,6 +299,7 @@ __all__ = [
     "npu_stride_copy",
     "npu_swiglu",
     "npu_swiglu_backward",
+    "npu_swiglu_mx_quant",
     "npu_swiglu_quant",
     "npu_top_k_top_p",
     "npu_top_k_top_p_sample",
@@ -3246,6 +3249,45 @@ def npu_gru(
     share of the new gate, before the reset.
     """
 
+class _NpuHansDecode(Protocol):
+    """Put back into `out` what `npu_hans_encode` stored."""
+    def __call__(
+        _,
+        /,
+        mantissa: Tensor,
+        fixed: Tensor,
+        var: Tensor,
+        pdf: Tensor,
+        reshuff: bool = False,
+        *,
+        out: Tensor,
+    ) -> Tensor: ...
+    def out(
+        _,
+        /,
+        mantissa: Tensor,
+        fixed: Tensor,
+        var: Tensor,
+        pdf: Tensor,
+        reshuff: bool = False,
+        *,
+        out: Tensor,
+    ) -> Tensor: ...
+
+npu_hans_decode: _NpuHansDecode
+
+def npu_hans_encode(
+    input: Tensor,
+    statistic: bool = False,
+    reshuff: bool = False,
+    *,
+    out: tuple[Tensor, Tensor, Tensor, Tensor],
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Store the top byte of each value in `fixed` and then `var`, and the rest in `mantissa`.
+
+    With `statistic`, `pdf` counts the top bytes. Pass `out=(pdf, mantissa, fixed, var)`.
+    """
+
 def npu_incre_flash_attention(
     query: Tensor,
     key: Tensor,
@@ -3771,6 +3813,10 @@ def npu_mla_prolog_v3(
     If `token_x` and `kv_cache` are both quantized, so is each head of the query. Only the first
     value of `quant_scale_ckv` then counts, and the rotated part is multiplied by it / that head's
     scale.
+
+    With `kv_cache_quant_mode=3` and both `repo_mode`s 1, `kv_cache` alone gets the records that
+    `npu_kv_quant_sparse_flash_attention` reads. Each tile is clipped to `k_nope_clip_alpha` times
+    its largest magnitude, and scaled to fill the format.
 
     `cache_index` holds a slot for each token, or in the "BLK" modes a block for each block of a
     sequence; -1 is skipped. Modes "BSND" and "TND" fill the caches in order. The results are the
@@ -5764,6 +5810,29 @@ def npu_swiglu(self: Tensor, dim: int = -1) -> Tensor:
 
 def npu_swiglu_backward(grad_output: Tensor, self: Tensor, dim: int = -1) -> Tensor:
     """The gradient of `npu_swiglu` with respect to `self`."""
+
+def npu_swiglu_mx_quant(
+    x: Tensor,
+    *,
+    group_index: Tensor | None = None,
+    activate_dim: int = -1,
+    activate_left: bool = False,
+    swiglu_mode: int = 0,
+    clamp_limit: float = 7.0,
+    glu_alpha: float = 1.702,
+    glu_bias: float = 1.0,
+    group_mode: int = 0,
+    axis: int = -1,
+    dst_type: torch.dtype | int = 296,
+    round_mode: str = "rint",
+    scale_alg: int = 0,
+    max_dtype_value: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """`npu_dynamic_mx_quant` of the activation of `npu_dequant_swiglu_quant`, in x's dtype.
+
+    `swiglu_mode=3` gives min(silu(g), clamp_limit) * v, with |v| <= clamp_limit. `group_index`
+    holds the sizes of groups of rows, and rows past the last group come out as zeros.
+    """
 
 def npu_swiglu_quant(
     x: Tensor,

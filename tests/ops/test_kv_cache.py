@@ -215,3 +215,26 @@ def test_other_refusals():
         on_npu("npu_scatter_pa_kv_cache", key, key, cache, cache, torch.arange(3))
     with pytest.raises(RuntimeError, match=r"indices must hold values in \[0, 1\)"):
         on_npu("npu_quant_scatter", key.char(), one, key[:1], key[0])
+
+
+@pytest.mark.parametrize("alpha", [1.0, 0.5])
+def test_mla_prolog_packs_clipped_tiles_with_their_scales(alpha):
+    case, slots = Prolog(), [6, 3, 1, 2]
+    cache = torch.zeros(4, 2, 1, 32 + 16 * 4 + 4 * 4, dtype=torch.int8)
+    modes = {"kv_cache_quant_mode": 3, "ckvkr_repo_mode": 1, "quant_scale_repo_mode": 1}
+    options = {"cache_index": torch.tensor(slots), "k_nope_clip_alpha": torch.tensor([alpha])}
+    query, *_, cache, _ = on_npu(
+        "npu_mla_prolog_v3_functional",
+        *case.inputs(),
+        cache,
+        torch.empty(0),
+        tile_size=8,
+        **modes,
+        **options,
+    )
+    codes, rope, scales = (part.clone() for part in cache.view(8, -1)[slots].split([32, 64, 16], 1))
+    tiles = case.latent.view(4, 4, 8)
+    limit = alpha * tiles.abs().amax(-1, keepdim=True)
+    assert_close((query, rope.view(torch.float32)), (case.query, case.key_rope))
+    assert_close(scales.view(torch.float32), limit[..., 0] / 127)
+    assert (codes.view(4, 4, 8) - (127 * tiles / limit).clamp(-127, 127)).abs().max() < 0.501

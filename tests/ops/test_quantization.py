@@ -291,3 +291,37 @@ X = torch.ones(4, 6)
 def test_refusals(name, args, kwargs, message):
     with pytest.raises(RuntimeError, match=f"{name}: .*{message}"):
         call(name, *args, **kwargs)
+
+
+@pytest.mark.parametrize(
+    ("mode", "activate"),
+    [
+        (0, lambda g, v: F.silu(g) * v),
+        (2, lambda g, v: F.silu(2 * g.clamp(max=1)) / 2 * (v.clamp(-1, 1) + 0.5)),
+        (3, lambda g, v: F.silu(g).clamp(max=1) * v.clamp(-1, 1)),
+    ],
+)
+def test_swiglu_mx_quant(mode, activate):
+    x = 2 * torch.randn(3, 128)
+    options = {"clamp_limit": 1.0, "glu_alpha": 2.0, "glu_bias": 0.5, "activate_left": True}
+    options |= {"dst_type": torch.float8_e4m3fn, "group_index": torch.tensor([1, 1])}
+    codes, scales = call("npu_swiglu_mx_quant", x, swiglu_mode=mode, **options)
+    blocks = activate(*x[:2].chunk(2, 1)).view(2, 2, 32)
+    exponents = blocks.abs().amax(-1, keepdim=True).log2().floor() - 8
+    assert_close(scales[:2].view(2, 2, 1).float(), exponents + 127)
+    exact = (blocks / 2**exponents).clamp(-448, 448).view(2, 64)
+    assert_close(codes[:2].float(), exact, rtol=2**-4, atol=2**-10)
+    assert not codes[2].float().any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_hans_round_trip_spills_what_does_not_fit(dtype):
+    x = torch.tensor([1.0, -0.0, torch.inf, 1.0, *torch.randn(60)], dtype=dtype).npu()
+    pdf = torch.ones(256, dtype=torch.int32).npu()
+    buffers = [x.new_zeros(size // x.itemsize) for size in (64 * (x.itemsize - 1), 40, 24)]
+    torch_npu.npu_hans_encode(x, True, out=(pdf, *buffers))
+    back = torch_npu.npu_hans_decode(*buffers, pdf, out=torch.empty_like(x))
+    assert torch.equal(back.view(torch.uint8), x.view(torch.uint8))
+    assert (pdf.sum(), pdf[0x80]) == (64, 1)
+    with pytest.raises(RuntimeError, match="fixed and var together must hold 64 bytes"):
+        torch_npu.npu_hans_encode(x, out=(pdf, *buffers[:2], x.new_zeros(1)))

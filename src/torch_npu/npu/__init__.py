@@ -3,14 +3,18 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from torch_npu.npu import _backends, aclnn, amp, devices, random, utils  # noqa: F401
+from torch_npu.npu import _backends, _recovery, aclnn, amp, devices, random, utils  # noqa: F401
 from torch_npu.npu._backends import *  # noqa: F403
 from torch_npu.npu._core_limits import *  # noqa: F403
 from torch_npu.npu._graphed import make_graphed_callables as make_graphed_callables
+from torch_npu.npu._host_functions import _launch_host_func as _launch_host_func
+from torch_npu.npu._host_functions import _subscribe_report as _subscribe_report
+from torch_npu.npu._host_functions import _unsubscribe_report as _unsubscribe_report
 from torch_npu.npu._host_reads import *  # noqa: F403
 from torch_npu.npu._task_groups import *  # noqa: F403
 from torch_npu.npu._typed import *  # noqa: F403
 from torch_npu.npu._unavailable import *  # noqa: F403
+from torch_npu.npu._unavailable import _get_uce_addr as _get_uce_addr
 from torch_npu.npu.autocast_utils import *  # noqa: F403
 from torch_npu.npu.deterministic import *  # noqa: F403
 from torch_npu.npu.devices import *  # noqa: F403

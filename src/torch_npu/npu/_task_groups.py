@@ -21,7 +21,7 @@ __all__ = [
 _this_thread = threading.local()
 
 
-def _open_tape() -> Tape | None:
+def open_tape() -> Tape | None:
     return next((m for m in _get_current_dispatch_mode_stack() if isinstance(m, Tape)), None)
 
 
@@ -50,7 +50,7 @@ class ExternalEvent:
             self._flag.is_set = False
 
     def _is_captured(self, action: Literal["record", "wait", "reset"]) -> bool:
-        if tape := _open_tape():
+        if tape := open_tape():
             tape.steps.append(FlagStep(self._flag, action))
         return tape is not None
 
@@ -61,14 +61,14 @@ class TaskGroup(NamedTuple):
 
 def graph_task_group_begin(stream: torch.Stream) -> None:
     """During a capture, start a group of operators whose arguments can be updated later."""
-    tape = _open_tape()
+    tape = open_tape()
     if tape is None or tape.group_start is not None:
         raise RuntimeError("graph_task_group_begin() needs a capture with no open task group.")
     tape.group_start = len(tape.steps)
 
 
 def graph_task_group_end(stream: torch.Stream) -> TaskGroup:
-    tape = _open_tape()
+    tape = open_tape()
     if tape is None or tape.group_start is None:
         raise RuntimeError("graph_task_group_end() was called without graph_task_group_begin().")
     steps, tape.group_start, tape.group_end = tape.steps[tape.group_start :], None, len(tape.steps)

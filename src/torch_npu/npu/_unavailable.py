@@ -8,7 +8,7 @@ from torch_npu.npu._task_groups import ExternalEvent as ExternalEvent
 _NO_ALLOCATOR = "the backing device's allocator owns the memory, and it cannot be replaced"
 _NO_HISTORY = "memory is counted, not traced. Use memory_stats()"
 _NO_CANN = "it calls into CANN, which is not installed"
-_NO_HARDWARE = "there is no chip to examine or to control"
+NO_HARDWARE = "there is no chip to examine or to control"
 
 
 def unavailable(path: str, reason: str) -> Any:
@@ -42,11 +42,12 @@ init_dump = _unavailable("init_dump", _NO_CANN)
 set_dump = _unavailable("set_dump", _NO_CANN)
 finalize_dump = _unavailable("finalize_dump", _NO_CANN)
 
-check_uce_in_memory = _unavailable("check_uce_in_memory", _NO_HARDWARE)
-restart_device = _unavailable("restart_device", _NO_HARDWARE)
-stop_device = _unavailable("stop_device", _NO_HARDWARE)
-stress_detect = _unavailable("stress_detect", _NO_HARDWARE)
-utilization = _unavailable("utilization", _NO_HARDWARE)
+check_uce_in_memory = _unavailable("check_uce_in_memory", NO_HARDWARE)
+_get_uce_addr = _unavailable("_get_uce_addr", NO_HARDWARE)
+restart_device = _unavailable("restart_device", NO_HARDWARE)
+stop_device = _unavailable("stop_device", NO_HARDWARE)
+stress_detect = _unavailable("stress_detect", NO_HARDWARE)
+utilization = _unavailable("utilization", NO_HARDWARE)
 
 __all__ = [
     "ExternalStream",

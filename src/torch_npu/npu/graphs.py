@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,11 @@ from torch_npu.npu.streams import Stream, StreamContext, current_stream, default
 
 __all__ = [
     "NPUGraph",
+    "NpuGraphOpHandler",
     "graph",
     "graph_pool_handle",
     "is_current_stream_capturing",
+    "register_npu_graph_handler",
     "super_kernel_scope_begin",
     "super_kernel_scope_end",
 ]
@@ -36,6 +38,8 @@ _UPDATABLE = (
     "_npu_paged_attention",
     "npu_multi_head_latent_attention",
 )
+#: Others that a program has made updatable, as "name.overload".
+_handled: set[str] = set()
 _pool_numbers = itertools.count(1)
 
 
@@ -138,7 +142,7 @@ class NPUGraph:
 
     def _updatable_steps(self) -> list[Step]:
         steps = self._captured("update").steps
-        return [s for s in steps if isinstance(s, Step) and s.op._opname.startswith(_UPDATABLE)]
+        return [s for s in steps if isinstance(s, Step) and _is_updatable(s.op)]
 
 
 class graph:
@@ -183,3 +187,22 @@ def super_kernel_scope_begin(scope_name: str | None = None) -> None:
 
 
 super_kernel_scope_end = super_kernel_scope_begin
+
+
+def _is_updatable(op: Any) -> bool:
+    return op._opname.startswith(_UPDATABLE) or not _handled.isdisjoint([op._opname, op.__name__])
+
+
+class NpuGraphOpHandler:
+    """On a chip, its methods rewrite a call so that it can be updated. Here any can, by the names
+    of its arguments, so they are never called."""
+
+
+def register_npu_graph_handler(op_names: str | Sequence[str]) -> Callable[[type], type]:
+    """A class decorator, after which `NPUGraph.update` reaches these operators too."""
+
+    def register(handler: type) -> type:
+        _handled.update([op_names] if isinstance(op_names, str) else op_names)
+        return handler
+
+    return register

@@ -110,3 +110,11 @@ def tensorboard_trace_handler(
         write_results(profiler, folder, profiler.records_host, profiler.records_device)
 
     return handle
+
+
+def analyse(profiler_path: str, max_process_number: int = 1, export_type: Any = None) -> None:
+    """Make sure that there are results under the path. They were analysed as they were written."""
+    if not any(Path(profiler_path).glob("**/ASCEND_PROFILER_OUTPUT/trace_view.json")):
+        raise FileNotFoundError(
+            f"{profiler_path} holds no trace. Only CANN can analyse raw data from a chip."
+        )

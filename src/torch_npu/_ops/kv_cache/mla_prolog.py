@@ -15,7 +15,6 @@ from torch_npu._ops._core.checks import (
     check_shape,
     check_values,
     fail,
-    not_implemented,
 )
 from torch_npu._ops._lib.elements import Element
 from torch_npu._ops._lib.nz import fractal_view
@@ -28,7 +27,7 @@ from torch_npu._ops._lib.scales import (
     row_groups,
 )
 from torch_npu._ops._lib.slots import check_slots, write_slots
-from torch_npu._ops.kv_cache._latent import for_cache, normalize, rotate
+from torch_npu._ops.kv_cache._latent import for_cache, normalize, rotate, tiled_records
 
 _MODES = ("PA_BSND", "PA_NZ", "PA_BLK_BSND", "PA_BLK_NZ", "BSND", "TND")
 _INPUTS = (
@@ -57,13 +56,14 @@ _V3_MODES = dict.fromkeys(
     ("weight_quant_mode", "kv_cache_quant_mode", "query_quant_mode"),
     "must say what the tensors' dtypes say",
 )
+_V3_IGNORED = {**_V3_MODES, "quant_scale_repo_mode": "must equal ckvkr_repo_mode"}
 
 
 @operator(
     f"npu_mla_prolog_v3({_INPUTS}, Tensor(a!) kv_cache, Tensor(b!) kr_cache, *, "
     f"{_V3_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
-    ignored=_V3_MODES,
+    ignored=_V3_IGNORED,
 )
 def npu_mla_prolog_v3(
     token_x: Tensor,
@@ -86,10 +86,13 @@ def npu_mla_prolog_v3(
     quant_scale_ckr: Tensor | None,
     smooth_scales_cq: Tensor | None,
     actual_seq_len: Tensor | None,
+    k_nope_clip_alpha: Tensor | None,
     rmsnorm_epsilon_cq: float,
     rmsnorm_epsilon_ckv: float,
     cache_mode: str,
     query_norm_flag: bool,
+    ckvkr_repo_mode: int,
+    tile_size: int,
     qc_qr_scale: float,
     kc_scale: float,
     token_x_dtype: int | None,
@@ -110,6 +113,10 @@ def npu_mla_prolog_v3(
     If `token_x` and `kv_cache` are both quantized, so is each head of the query. Only the first
     value of `quant_scale_ckv` then counts, and the rotated part is multiplied by it / that head's
     scale.
+
+    With `kv_cache_quant_mode=3` and both `repo_mode`s 1, `kv_cache` alone gets the records that
+    `npu_kv_quant_sparse_flash_attention` reads. Each tile is clipped to `k_nope_clip_alpha` times
+    its largest magnitude, and scaled to fill the format.
 
     `cache_index` holds a slot for each token, or in the "BLK" modes a block for each block of a
     sequence; -1 is skipped. Modes "BSND" and "TND" fill the caches in order. The results are the
@@ -142,18 +149,23 @@ def npu_mla_prolog_v3(
 
     keys = _project("dkv_kr", x, weight_dkv_kr, dequant_scale_w_dkv_kr, weight_dkv_kr_dtype)
     latent = kc_scale * normalize(keys[:, :rank], rmsnorm_gamma_ckv, rmsnorm_epsilon_ckv)
-    latent = for_cache("kv_cache", kv_cache, latent, quant_scale_ckv, dtype=kv_cache_dtype)
-    key_rope = for_cache("kr_cache", kr_cache, rotate(keys[:, rank:], cos, sin), quant_scale_ckr)
+    key_rope = rotate(keys[:, rank:], cos, sin)
+    if ckvkr_repo_mode:
+        parts = latent, key_rope.to(dtype), tile_size, k_nope_clip_alpha
+        writes = [("kv_cache", kv_cache, tiled_records(kv_cache, kv_cache_dtype, *parts))]
+    else:
+        latent = for_cache("kv_cache", kv_cache, latent, quant_scale_ckv, dtype=kv_cache_dtype)
+        key_rope = for_cache("kr_cache", kr_cache, key_rope, quant_scale_ckr)
+        writes = [("kv_cache", kv_cache, latent), ("kr_cache", kr_cache, key_rope)]
     if cache_index is None:
-        kv_cache.copy_(latent.reshape(kv_cache.shape))
-        kr_cache.copy_(key_rope.reshape(kr_cache.shape))
+        for _, cache, rows in writes:
+            cache.copy_(rows.reshape(cache.shape))
     else:
         slots = _slots(cache_index, leading, actual_seq_len, kv_cache.shape[1], cache_mode)
         if cache_mode.endswith("NZ"):
-            kv_cache = fractal_view("kv_cache", kv_cache)
-            kr_cache = fractal_view("kr_cache", kr_cache)
-        write_slots(kv_cache, slots, latent)
-        write_slots(kr_cache, slots, key_rope)
+            writes = [(name, fractal_view(name, cache), rows) for name, cache, rows in writes]
+        for _, cache, rows in writes:
+            write_slots(cache, slots, rows)
 
     return (
         query.unflatten(0, leading),
@@ -217,7 +229,7 @@ def _slots(
     f"npu_mla_prolog_v3_functional({_INPUTS}, Tensor kv_cache, Tensor kr_cache, *, {_V3_OPTIONS}) "
     "-> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
     evidence="upstream test",
-    ignored=_V3_MODES,
+    ignored=_V3_IGNORED,
     arguments_of=npu_mla_prolog_v3.reference,
 )
 def npu_mla_prolog_v3_functional(**arguments: Any) -> tuple[Tensor, ...]:
@@ -277,11 +289,19 @@ def _(
     weight_quant_mode: int,
     kv_cache_quant_mode: int,
     query_quant_mode: int,
+    ckvkr_repo_mode: int,
+    quant_scale_repo_mode: int,
+    k_nope_clip_alpha: Tensor | None,
+    quant_scale_ckv: Tensor | None,
 ) -> None:
     check_choice("weight_quant_mode", weight_quant_mode, range(6))
     check_choice("kv_cache_quant_mode", kv_cache_quant_mode, range(4))
-    if kv_cache_quant_mode == 3:
-        not_implemented("kv_cache_quant_mode=3")
+    by_tile = kv_cache_quant_mode == 3
+    if {ckvkr_repo_mode, quant_scale_repo_mode} != {int(by_tile)}:
+        fail("ckvkr_repo_mode and quant_scale_repo_mode must be 1 if kv_cache_quant_mode=3, else 0")
+    if (quant_scale_ckv if by_tile else k_nope_clip_alpha) is not None:
+        fail("kv_cache_quant_mode=3 takes k_nope_clip_alpha, and the others take quant_scale_ckv")
+    check_shape("k_nope_clip_alpha", k_nope_clip_alpha, [1])
     weight_mode = f"weight_quant_mode={weight_quant_mode}"
     for name, tensor, mode, is_quantized in (
         ("weight_uq_qr", weight_uq_qr, weight_mode, weight_quant_mode > 0),
@@ -290,7 +310,7 @@ def _(
     ):
         if is_quantized == (tensor.dtype in FLOATS):
             fail(f"{mode} does not go with a {name} of {tensor.dtype}")
-    quantizes_query = weight_quant_mode > 1 and kv_cache_quant_mode > 0
+    quantizes_query = weight_quant_mode > 1 and kv_cache_quant_mode in (1, 2)
     check_choice("query_quant_mode", query_quant_mode, [int(quantizes_query)])
 
 
@@ -311,6 +331,7 @@ def _(
     cache_index: Tensor | None,
     dequant_scale_x: Tensor | None,
     cache_mode: str,
+    ckvkr_repo_mode: int,
 ) -> None:
     check_choice("cache_mode", cache_mode, _MODES)
     check_float(weight_uk=weight_uk, rope_sin=rope_sin, rope_cos=rope_cos)
@@ -335,8 +356,10 @@ def _(
     if is_paged == (cache_index is None):
         fail("cache_index must be given if and only if cache_mode is one of the PA modes")
     places = kv_cache.shape[:2] if is_paged else leading
-    check_shape("kv_cache", kv_cache, [*places, 1, rank])
-    check_shape("kr_cache", kr_cache, [*places, 1, turned])
+    width = kv_cache.shape[-1:] if ckvkr_repo_mode else [rank]
+    check_shape("kv_cache", kv_cache, [*places, 1, *width])
+    if not ckvkr_repo_mode:
+        check_shape("kr_cache", kr_cache, [*places, 1, turned])
     if cache_index is not None and "BLK" in cache_mode:
         check_slots("cache_index", cache_index, places[0])
     elif cache_index is not None:

@@ -15,6 +15,7 @@ from torch_npu._ops._core.checks import (
     check_float,
     check_rank,
     fail,
+    not_implemented,
 )
 from torch_npu._ops._lib.affine import along, dequantize_sums, of_each_row
 from torch_npu._ops._lib.elements import (
@@ -26,7 +27,14 @@ from torch_npu._ops._lib.elements import (
     element_for,
     encode,
 )
-from torch_npu._ops._lib.scales import divide, dynamic_quantize, largest, row_groups
+from torch_npu._ops._lib.scales import (
+    divide,
+    dynamic_quantize,
+    largest,
+    mx_element,
+    mx_quantize,
+    row_groups,
+)
 
 _ROUND_MODES = ("rint", "round", "floor", "ceil", "trunc")
 
@@ -59,6 +67,23 @@ def halves(x: Tensor, dim: int, activate_left: bool) -> tuple[Tensor, Tensor]:
         fail(f"x must have an even size along dim {dim}, but got shape {list(x.shape)}")
     left, right = x.tensor_split(2, dim)
     return (left, right) if activate_left else (right, left)
+
+
+def _gated(
+    x: Tensor, dim: int, activate_left: bool, mode: int, limit: float, alpha: float, bias: float
+) -> Tensor:
+    if not limit > 0:
+        fail(f"clamp_limit must be positive, but got {limit}")
+    gate, value = halves(x.float(), dim, activate_left)
+    if mode == 0:
+        return F.silu(gate) * value
+    if mode == 1:
+        gate, value = x.float().unflatten(dim, (gate.shape[dim], 2)).unbind(dim % x.dim() + 1)
+    value = value.clamp(-limit, limit)
+    if mode == 3:
+        return F.silu(gate).clamp(max=limit) * value
+    gate = gate.clamp(max=limit)
+    return gate * torch.sigmoid(alpha * gate) * (value + bias)
 
 
 @operator(
@@ -110,8 +135,6 @@ def npu_dequant_swiglu_quant(
     check_choice("quant_mode", quant_mode, (0, 1))
     check_choice("swiglu_mode", swiglu_mode, (0, 1, 2))
     check_choice("round_mode", round_mode or 0, range(len(_ROUND_MODES)))
-    if not clamp_limit > 0:
-        fail(f"clamp_limit must be positive, but got {clamp_limit}")
     if activate_dim is not None:
         check_dim("activate_dim", activate_dim, x)
         if group_index is not None and activate_dim not in (-1, x.dim() - 1):
@@ -128,15 +151,7 @@ def npu_dequant_swiglu_quant(
         x = dequantize_sums(x, columns, rows, groups.pick("bias", bias, x))
 
     dim = -1 if activate_dim is None else activate_dim
-    gate, value = halves(x.float(), dim, activate_left)
-    if swiglu_mode == 1:
-        pairs = x.float().unflatten(dim, (gate.shape[dim], 2))
-        gate, value = pairs.unbind(dim % x.dim() + 1)
-    if swiglu_mode == 0:
-        z = F.silu(gate) * value
-    else:
-        gate, value = gate.clamp(max=clamp_limit), value.clamp(-clamp_limit, clamp_limit)
-        z = gate * torch.sigmoid(glu_alpha * gate) * (value + glu_bias)
+    z = _gated(x, dim, activate_left, swiglu_mode, clamp_limit, glu_alpha, glu_bias)
 
     scale = groups.pick("quant_scale", quant_scale, z)
     if quant_mode == 1:
@@ -216,3 +231,57 @@ def _(make: Make) -> Samples:
     grouped = {"group_index": make.exactly([2, 3]), "group_list_type": 1}
     yield Sample(make(5, 8), smooth_scales=make(2), offsets=make(2), **grouped)
     yield Sample(make(2, 3, 4), activate_left=True, quant_mode=1, dst_type=torch.quint4x2)
+
+
+@operator(
+    "npu_swiglu_mx_quant(Tensor x, *, Tensor? group_index=None, int activate_dim=-1,"
+    " bool activate_left=False, int swiglu_mode=0, float clamp_limit=7.0, float glu_alpha=1.702,"
+    ' float glu_bias=1.0, int group_mode=0, int axis=-1, int dst_type=296, str round_mode="rint",'
+    " int scale_alg=0, float max_dtype_value=0) -> (Tensor, Tensor)",
+    evidence="upstream test",
+)
+def npu_swiglu_mx_quant(
+    x: Tensor,
+    group_index: Tensor | None,
+    activate_dim: int,
+    activate_left: bool,
+    swiglu_mode: int,
+    clamp_limit: float,
+    glu_alpha: float,
+    glu_bias: float,
+    axis: int,
+    dst_type: int,
+    round_mode: str,
+    scale_alg: int,
+    max_dtype_value: float,
+) -> tuple[Tensor, Tensor]:
+    """`npu_dynamic_mx_quant` of the activation of `npu_dequant_swiglu_quant`, in x's dtype.
+
+    `swiglu_mode=3` gives min(silu(g), clamp_limit) * v, with |v| <= clamp_limit. `group_index`
+    holds the sizes of groups of rows, and rows past the last group come out as zeros.
+    """
+    check_float(x=x)
+    check_rank("x", x, 2, 7)
+    check_dim("activate_dim", activate_dim, x)
+    check_dim("axis", axis, x)
+    check_choice("swiglu_mode", swiglu_mode, range(4))
+    if group_index is not None and {activate_dim, axis} - {-1, x.dim() - 1}:
+        not_implemented("group_index with an activate_dim or axis other than the last")
+    element = mx_element(dst_type, round_mode, scale_alg, max_dtype_value)
+    z = _gated(x, activate_dim, activate_left, swiglu_mode, clamp_limit, glu_alpha, glu_bias)
+    z = _Groups(None if group_index is None else group_index.cumsum(0), x).clear_the_rest(z)
+    return mx_quantize(
+        z.to(x.dtype),
+        element,
+        axis,
+        scale_alg=scale_alg,
+        round_mode=round_mode,
+        highest=max_dtype_value,
+    )
+
+
+@npu_swiglu_mx_quant.samples
+def _(make: Make) -> Samples:
+    yield Sample(make(3, 140))
+    yield Sample(make(4, 8), group_index=make.exactly([1, 2], torch.int64), swiglu_mode=3)
+    yield Sample(make(6, 4), activate_dim=0, axis=0, dst_type=torch.float8_e4m3fn, swiglu_mode=2)
