@@ -34,9 +34,11 @@ def test_the_cache_folder_as_people_type_it(monkeypatch, text):
     assert cache_folder() == Path("/my cache/torch-npu-anywhere")
 
 
-@pytest.mark.parametrize(("text", "count"), [("3", 1), (" 0, 1,5 \r", 3), ("0,1,", 2), ("", 0)])
-def test_visible_devices(text, count):
-    assert Settings.parse({"ASCEND_RT_VISIBLE_DEVICES": text}).visible_devices == count
+@pytest.mark.parametrize(
+    ("text", "ids"), [("3", (3,)), (" 0, 1,5 \r", (0, 1, 5)), ("0,1,", (0, 1)), ("", ())]
+)
+def test_visible_devices(text, ids):
+    assert Settings.parse({"ASCEND_RT_VISIBLE_DEVICES": text}).visible_devices == ids
 
 
 @pytest.mark.parametrize(
@@ -59,18 +61,32 @@ def test_a_wrong_value_names_the_variable_and_the_value(variable, text):
 @pytest.mark.parametrize(
     ("variables", "gpus", "expected"),
     [
-        ({}, 0, Cpu(1, 1)),
+        ({}, 0, Cpu(1, (0,))),
         ({}, 2, Off(unasked=True)),
         ({"TORCH_NPU_BACKING": "off"}, 2, Off()),
-        ({"TORCH_NPU_BACKING": "cpu"}, 2, Cpu(1, 1)),
-        ({"TORCH_NPU_BACKING": "cuda"}, 2, Cuda(2, 2)),
-        ({"TORCH_NPU_BACKING": "cuda", "LOCAL_WORLD_SIZE": "4"}, 2, Cuda(2, 4)),
-        ({"LOCAL_WORLD_SIZE": "4"}, 0, Cpu(1, 4)),
-        ({"LOCAL_WORLD_SIZE": "4", "ASCEND_RT_VISIBLE_DEVICES": "6,7"}, 0, Cpu(1, 2)),
+        ({"TORCH_NPU_BACKING": "cpu"}, 2, Cpu(1, (0,))),
+        ({"TORCH_NPU_BACKING": "cuda"}, 2, Cuda(2, (0, 1))),
+        ({"TORCH_NPU_BACKING": "cuda", "LOCAL_WORLD_SIZE": "4"}, 2, Cuda(2, (0, 1, 2, 3))),
+        ({"LOCAL_WORLD_SIZE": "4"}, 0, Cpu(1, (0, 1, 2, 3))),
+        ({"LOCAL_WORLD_SIZE": "4", "ASCEND_RT_VISIBLE_DEVICES": "6,7"}, 0, Cpu(1, (6, 7))),
     ],
 )
 def test_choice_of_backing(variables, gpus, expected):
     assert choose(Settings.parse(variables), gpus) == expected
+
+
+@pytest.mark.parametrize(
+    ("ids", "gpus", "chosen"),
+    [
+        ((1,), 2, [1]),
+        ((3, 0), 4, [3, 0]),
+        ((5,), 4, [1]),
+        ((0, 1, 2), 2, [0, 1, 0]),
+        ((4, 6), 2, [0, 1]),  # as when CUDA_VISIBLE_DEVICES lists the same ids
+    ],
+)
+def test_the_ids_choose_gpus(ids, gpus, chosen):
+    assert [Cuda(gpus, ids).device(npu).index for npu in range(len(ids))] == chosen
 
 
 def test_cuda_without_a_gpu_says_so():

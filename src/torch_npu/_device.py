@@ -72,7 +72,6 @@ def _register(chosen: Backing) -> None:
     overrides = _aten.overrides_for(chosen.type)
     core().start(
         backing=torch.device(chosen.type),
-        backing_count=chosen.device_count,
         device_count=chosen.npu_count,
         capacity=capacity(),
         slow_half=chosen.is_slow_in(torch.float16),

@@ -3,7 +3,7 @@ import torch
 
 from torch_npu._patches import PATCHES
 
-EXPLANATION = "through cuda tensors is impossible.*TORCH_NPU_BACKING=off"
+EXPLANATION = "does not support a backward pass through cuda tensors.*TORCH_NPU_BACKING=off"
 
 
 @pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU")

@@ -206,4 +206,5 @@ def test_a_message_gets_out_although_its_sender_exits(tmp_path):
 def test_nccl_serves_only_ranks_that_each_have_a_gpu():
     assert enough_gpus([["a", "b"], ["a", "b"], ["c"]])
     assert not enough_gpus([["a", "b"], ["a", "b"], ["a", "b"]])
+    assert not enough_gpus([["a"], ["a"], ["b", "c"]])
     assert not enough_gpus([["a", "b"], []])  # the second rank's npus share its GPUs

@@ -12,6 +12,7 @@ Trait = Literal[
     "metadata_only",  # reads no element, so the CPU's kernel serves the npu tensor as it is
     "forwarded_whole",  # a composite that runs as one call on the backing device
     "our_kernel",  # the backing kernel is ours, and draws from the npu's generator itself
+    "masked_put",  # one value under a mask is stored without counting the mask
     "halves",  # float16 and bfloat16 run in float32
     "mixed",  # likewise, but only beside float32
     "integers",  # integers and booleans run in float64
@@ -44,6 +45,7 @@ TABLE = (
     Row("forwarded_whole", "binary_cross_entropy_with_logits.default"),  # to widen it as one
     Row("forwarded_whole", _OUR_ATTENTION),
     Row("our_kernel", _OUR_ATTENTION),
+    Row("masked_put", "_index_put_impl_.default", backing="cuda"),
     # The kernels round coordinates or running sums. A chip keeps them in float32.
     Row(
         "halves",

@@ -41,7 +41,7 @@ def choose(wanted: Settings, gpus: int, other_accelerator: bool = False) -> Back
     kind, count = (Cuda, gpus) if wanted.backing == "cuda" else (Cpu, 1)
     if wanted.visible_devices is not None:
         return kind(count, wanted.visible_devices)
-    return kind(count, min(max(count, wanted.local_ranks), MAX_DEVICES))
+    return kind(count, tuple(range(min(max(count, wanted.local_ranks), MAX_DEVICES))))
 
 
 @functools.cache

@@ -1,19 +1,21 @@
 """All that differs between backings. Other code asks what a backing can do, never which it is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
+Job = Callable[[], None]
 Tunable = Literal["threads", "precision", "convolution algorithm", "tiles"]
 
 
 @dataclass
 class Backing(ABC):
     device_count: int = 0  #: CPUs count as one
-    npu_count: int = 0
+    ids: tuple[int, ...] = ()  #: of each npu, as in ASCEND_RT_VISIBLE_DEVICES
 
     #: PyTorch's name for the device: for messages, file names and the keys of tables.
     type: ClassVar[str]
@@ -29,6 +31,10 @@ class Backing(ABC):
     tunable: ClassVar[tuple[Tunable, ...]]
     #: What a profile needs beside the host's activity to time the kernels.
     profiler_activities: ClassVar[tuple[torch.profiler.ProfilerActivity, ...]] = ()
+
+    @property
+    def npu_count(self) -> int:
+        return len(self.ids)
 
     def start(self) -> None:  # noqa: B027
         """Prepare the backing device. This waits for the npu's first use."""
@@ -59,8 +65,16 @@ class Backing(ABC):
     def allow_short_float32(self, products: Literal["matmul", "conv"], allow: bool) -> None:  # noqa: B027
         """Let float32 products use a shorter mantissa, if the hardware has one."""
 
+    def graph_recorder(self, npu: int) -> Callable[[Job], Job | None] | None:
+        """If the device has graphs: what records a job's kernels, without running them.
+
+        It answers with a job that launches them all at once, or with None if it cannot. Its graphs
+        share memory, and so must be launched in the order of their recording.
+        """
+        return None
+
     def nccl_gpus(self) -> list[str]:
-        """The UUIDs of the devices that NCCL can serve."""
+        """The UUID of the GPU behind each npu, if NCCL can serve them."""
         return []
 
     def is_slow_in(self, dtype: torch.dtype) -> bool:

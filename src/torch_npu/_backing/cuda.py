@@ -1,16 +1,44 @@
 """npu on NVIDIA GPUs."""
 
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_npu._backing.base import Backing
+from torch_npu._backing.base import Backing, Job
+from torch_npu._runtime.native import core
 
 
 def count_gpus() -> int:
     return torch.cuda.device_count()  # asks NVML, so unlike is_available() it leaves forks working
+
+
+@functools.cache
+def gpus_for(ids: tuple[int, ...], gpu_count: int) -> list[int]:
+    """Each id names a GPU, counting round. If that crowds some and leaves others idle, the npus
+    take the GPUs in turn: CUDA_VISIBLE_DEVICES may list the same ids, and has renumbered them."""
+    named = [number % gpu_count for number in ids]
+    if len(set(named)) == min(len(ids), gpu_count):
+        return named
+    return [npu % gpu_count for npu in range(len(ids))]
+
+
+@contextlib.contextmanager
+def _refusing_waits() -> Iterator[None]:
+    """PyTorch then raises before a wait, which would spoil a capture beyond a clean end."""
+    usual = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode|The CUDA Graph is empty")
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode(usual)
 
 
 class Cuda(Backing):
@@ -24,12 +52,16 @@ class Cuda(Backing):
 
     def start(self) -> None:
         torch.cuda.init()
+        self.device_count = count_gpus()  # CUDA_VISIBLE_DEVICES may have changed since the import
+        for npu in range(self.npu_count):
+            core().set_gpu(npu, self.device(npu).index)
 
     def device(self, npu: int) -> torch.device:
-        return torch.device("cuda", npu % self.device_count)
+        return torch.device("cuda", gpus_for(self.ids, self.device_count)[npu])
 
     def hardware(self) -> str:
-        return f"{torch.cuda.get_device_name(0)}, cuDNN {torch.backends.cudnn.version()}"
+        name = torch.cuda.get_device_name(self.device(0) if self.ids else 0)
+        return f"{name}, cuDNN {torch.backends.cudnn.version()}"
 
     def default_generator(self, device: torch.device) -> torch.Generator:
         return torch.cuda.default_generators[device.index]
@@ -51,9 +83,28 @@ class Cuda(Backing):
         else:
             torch.backends.cudnn.allow_tf32 = allow
 
+    def graph_recorder(self, npu: int) -> Callable[[Job], Job | None]:
+        recorded: list[torch.cuda.CUDAGraph] = []
+
+        def record(job: Job) -> Job | None:
+            graph = torch.cuda.CUDAGraph()
+            try:
+                with torch.cuda.device(self.device(npu)), _refusing_waits():
+                    graph.capture_begin(recorded[0].pool() if recorded else None, "thread_local")
+                    try:
+                        job()
+                    finally:
+                        graph.capture_end()
+            except RuntimeError:
+                return None
+            recorded.append(graph)
+            return graph.replay
+
+        return record
+
     def nccl_gpus(self) -> list[str]:
-        count = self.device_count if torch.distributed.is_nccl_available() else 0
-        return [str(torch.cuda.get_device_properties(index).uuid) for index in range(count)]
+        npus = range(self.npu_count if torch.distributed.is_nccl_available() else 0)
+        return [str(torch.cuda.get_device_properties(self.device(npu)).uuid) for npu in npus]
 
     def int8_mm(self, left: Tensor, right: Tensor) -> Tensor:
         # cuBLAS wants over 16 rows, other sizes in eights, and both operands contiguous along K.

@@ -42,7 +42,7 @@ def _(original: Function, *args: Any, **kwargs: Any) -> Any:
         if "opt_ready_stream && opt_parent_stream" not in str(error):
             raise
         raise RuntimeError(
-            "A backward pass through cuda tensors is impossible while torch_npu is on, because "
-            "PyTorch allows one accelerator in a process. Move the tensors with .npu(), or set "
+            "PyTorch does not support a backward pass through cuda tensors while torch_npu is on: "
+            "it allows one accelerator in a process. Move the tensors with .npu(), or set "
             "TORCH_NPU_BACKING=off to use cuda instead."
         ) from error

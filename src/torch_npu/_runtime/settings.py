@@ -14,7 +14,7 @@ MAX_DEVICES = 16
 
 class Settings(NamedTuple):
     backing: str | None  #: "cpu", "cuda", "off", or None when the user has not chosen
-    visible_devices: int | None
+    visible_devices: tuple[int, ...] | None
     local_ranks: int
     memory: int | None  #: bytes on each npu, or None for the chip's
     limits: str
@@ -28,7 +28,7 @@ class Settings(NamedTuple):
         bank = environ.get("TUNE_BANK_PATH", "").strip()
         return cls(
             backing=choice(environ, "TORCH_NPU_BACKING", ("cpu", "cuda", "off")),
-            visible_devices=None if (ids := listed_devices(environ)) is None else len(ids),
+            visible_devices=None if (ids := listed_devices(environ)) is None else tuple(ids),
             memory=_memory(environ),
             local_ranks=_local_ranks(environ),
             limits=choice(environ, "TORCH_NPU_LIMITS", ("error", "strict", "warn", "off"))

@@ -1,9 +1,11 @@
 // The device core's Python bindings.
+#include <ATen/ThreadLocalPythonObjects.h>
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/Event.h>
+#include <torch/csrc/PyInterpreter.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "device/Allocator.h"
@@ -52,6 +54,11 @@ MetadataHook metadata_hook(py::function function) {
       metadata.merge(added.cast<TensorMetadata>());
     }
   };
+}
+
+// For an owner that may let go of it without the GIL, or after Python has shut down.
+std::shared_ptr<c10::SafePyObject> kept(py::object object) {
+  return std::make_shared<c10::SafePyObject>(object.release().ptr(), getPyInterpreter());
 }
 
 Allocation& allocation_of(const c10::Storage& storage) {
@@ -235,13 +242,13 @@ void bind_formats(py::module_& module) {
 PYBIND11_MODULE(npu_core, module) {
   module.def(
       "start",
-      [](c10::Device backing, int backing_count, int device_count, int64_t capacity,
+      [](c10::Device backing, int device_count, int64_t capacity,
          bool slow_half, bool slow_bfloat16, const std::vector<std::string>& overridden,
          const ByOperator& traits, const ByOperator& any_device) {
         TORCH_CHECK(!at::isPrivateUse1HooksRegistered(), "another device already holds PrivateUse1");
         config = {
-            backing.type(), static_cast<c10::DeviceIndex>(backing_count),
-            static_cast<c10::DeviceIndex>(device_count), capacity, slow_half, slow_bfloat16};
+            backing.type(), static_cast<c10::DeviceIndex>(device_count), capacity, slow_half,
+            slow_bfloat16};
         npu::traits = traits;
         if (backed_by_cpu()) {
           page_cache::install();
@@ -251,14 +258,22 @@ PYBIND11_MODULE(npu_core, module) {
         register_hooks();
         register_aten(overridden, any_device);
       },
-      py::arg("backing"), py::arg("backing_count"), py::arg("device_count"), py::arg("capacity"),
+      py::arg("backing"), py::arg("device_count"), py::arg("capacity"),
       py::arg("slow_half"), py::arg("slow_bfloat16"), py::arg("overridden"), py::arg("traits"),
       py::arg("any_device"));
+  module.def("set_gpu", [](size_t npu, c10::DeviceIndex gpu) { gpus.at(npu) = gpu; });
   module.def("register_operator", &register_npu_operator);
   module.def(
       "register_autocast", &register_autocast, py::arg("lower_precision"), py::arg("float32"),
       py::arg("float32_result"), py::arg("widest"));
   module.def("add_shortcut", &add_shortcut);
+  module.def("add_launch_shortcut", [](const std::string& op, std::vector<Result> results, py::function launch) {
+    const auto call = [launch = kept(std::move(launch))](c10::ArrayRef<uintptr_t> addresses) {
+      const py::gil_scoped_acquire gil;
+      py::handle(launch->ptr(getPyInterpreter()))(addresses.vec());
+    };
+    add_launch_shortcut(op, std::move(results), call);
+  });
   module.def("forget_shortcuts", &forget_shortcuts);
   module.def("mark_kernels", &mark_kernels);
   module.def("observe", [](const std::optional<py::function>& observer) {
@@ -290,8 +305,10 @@ PYBIND11_MODULE(npu_core, module) {
   module.def("elapsed_time", [](const py::handle& start, const py::handle& end) {
     return event_of(start).elapsedTime(event_of(end));
   });
-  module.def("is_capturing", [] { return capturing; });
-  module.def("set_capturing", [](bool on) { capturing = on; });
+  module.def("is_capturing", &is_capturing);
+  module.def("set_capturing", [](bool on) {
+    at::impl::ThreadLocalPythonObjects::set(kCaptureKey, on ? kept(py::bool_(true)) : nullptr);
+  });
 
   module.def("default_generator", &default_generator);
   module.def("draw_generator", [] {

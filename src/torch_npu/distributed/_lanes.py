@@ -1,8 +1,10 @@
 """Where communication runs. A lane does its jobs in order, as a chip's HCCL stream does."""
 
+import collections
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from datetime import timedelta
@@ -18,6 +20,7 @@ Job = Callable[[], None]
 #: Told the error's text, or None on success.
 Listener = Callable[[str | None], None]
 
+_POLL_SECONDS = 0.001
 _log = logging.getLogger("torch_npu.distributed")
 
 
@@ -28,6 +31,10 @@ class Transfer(Protocol):
     def is_completed(self) -> bool: ...
     def has_failed(self) -> bool: ...
     def when_done(self, listener: Listener) -> None: ...
+
+
+def _timed_out(timeout: timedelta | None) -> Exception:
+    return dist.DistBackendError(f"hccl: timed out after waiting for {timeout}")
 
 
 class HostTransfer:
@@ -55,7 +62,7 @@ class HostTransfer:
         try:
             error = self._future.exception(timeout.total_seconds() if timeout else None)
         except futures.TimeoutError:
-            raise dist.DistBackendError(f"hccl: timed out after waiting for {timeout}") from None
+            raise _timed_out(timeout) from None
         self._is_heard = True
         if error := error or _unheard_error(self._earlier):
             raise error
@@ -169,12 +176,29 @@ class ThreadLane:
 
 
 class StreamTransfer:
-    def __init__(self, stream: torch.Stream) -> None:
+    """It keeps its tensors alive until it has finished, or some stream waits for it.
+
+    `record_stream` would do, but holds their memory for as long as the GPU is behind the host.
+    """
+
+    def __init__(self, stream: torch.Stream, tensors: Sequence[torch.Tensor]) -> None:
         self._stream = stream
         self._event = stream.record_event()
+        self.held = tensors
+        #: Whether every wait blocks the host, as a barrier's does. One with a timeout always does.
+        self.holds_host = False
 
     def wait(self, timeout: timedelta | None) -> None:
+        if timeout:
+            deadline = time.monotonic() + timeout.total_seconds()
+            while not self._event.query():
+                if time.monotonic() > deadline:
+                    raise _timed_out(timeout)
+                time.sleep(_POLL_SECONDS)
+        elif self.holds_host:
+            self._event.synchronize()
         backing().runtime.current_stream(self._stream.device).wait_event(self._event)
+        self.held = ()
 
     def is_completed(self) -> bool:
         return self._event.query()
@@ -193,11 +217,13 @@ class StreamLane:
 
     def __init__(self, device: torch.device) -> None:
         self._stream = backing().runtime.Stream(device)
+        self._holding: collections.deque[StreamTransfer] = collections.deque()
 
-    def submit(self, job: Job, tensors: Sequence[torch.Tensor]) -> Transfer:
+    def submit(self, job: Job, tensors: Sequence[torch.Tensor]) -> StreamTransfer:
+        while self._holding and (not self._holding[0].held or self._holding[0].is_completed()):
+            self._holding.popleft().held = ()
         self._stream.wait_stream(backing().runtime.current_stream(self._stream.device))
-        for tensor in tensors:
-            tensor.record_stream(self._stream)
         with backing().runtime.stream(self._stream):
             job()
-        return StreamTransfer(self._stream)
+        self._holding.append(transfer := StreamTransfer(self._stream, tensors))
+        return transfer

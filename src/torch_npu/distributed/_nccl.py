@@ -12,20 +12,26 @@ from torch import Tensor
 from torch_npu._backing import backing
 from torch_npu.distributed._agreement import Intent
 from torch_npu.distributed._engine import Algorithm, Engine, Message, as_bytes, options_of, staged
-from torch_npu.distributed._lanes import StreamLane, Together, Transfer
+from torch_npu.distributed._lanes import StreamLane, StreamTransfer, Transfer
+from torch_npu.npu import devices
 
 
 def every_rank_has_a_gpu(store: dist.Store, rank: int, size: int) -> bool:
     """Whether NCCL can serve the group: it refuses two ranks on one GPU. All ranks must ask."""
+    if not backing().is_synchronous:
+        devices.init()  # which settles each npu's GPU
     if not (gpus := backing().nccl_gpus()):
         return False
     # Ranks often pick their npu only later, so npus that share a GPU rule NCCL out already.
-    store.set(f"gpus/{rank}", json.dumps(gpus if backing().npu_count <= len(gpus) else []))
+    store.set(f"gpus/{rank}", json.dumps(gpus if len(set(gpus)) == len(gpus) else []))
     return enough_gpus([json.loads(store.get(f"gpus/{peer}")) for peer in range(size)])
 
 
 def enough_gpus(gpus_by_rank: list[list[str]]) -> bool:
-    return all(gpus_by_rank) and len(set().union(*gpus_by_rank)) >= len(gpus_by_rank)
+    """Whether no ranks outnumber the GPUs that they have between them."""
+    choices = [frozenset(gpus) for gpus in gpus_by_rank]
+    pools = {*choices, frozenset().union(*choices)}
+    return all(sum(choice <= pool for choice in choices) <= len(pool) for pool in pools)
 
 
 class NcclEngine(Engine):
@@ -62,9 +68,25 @@ class NcclEngine(Engine):
         return self._submit(exchange, outputs, inputs, None if batched else messages[0].peer)
 
     def barrier(self, device_ids: list[int], blocking: bool) -> Transfer:
-        # Each npu is the GPU of the same index here. NCCL's barrier holds the host as well.
-        self.backend.barrier(options_of(dist.BarrierOptions, device_ids=device_ids)).wait()
-        return Together()
+        def meet(outputs: list[Tensor], inputs: list[Tensor]) -> None:
+            self.all_reduce(outputs[0], dist.ReduceOp.SUM)
+
+        # Not NCCL's own barrier, which guesses among all the GPUs and waits without a timeout.
+        token = torch.zeros(1, device=self._gpu_for_barrier(device_ids))
+        transfer = self._submit(meet, [token], [], peer=None)
+        transfer.holds_host = True
+        if blocking:
+            transfer.wait(None)
+        return transfer
+
+    def _gpu_for_barrier(self, npus: list[int]) -> torch.device:
+        if npus:
+            return backing().device(devices.device_index(npus[0]))
+        if self._lanes:
+            return next(iter(self._lanes))[0]
+        # A rank that is still on npu 0 may not have chosen yet, and two must not meet on one GPU.
+        rank = dist.get_rank() if dist.is_initialized() else self.rank
+        return backing().device(devices.current_device() or rank % backing().npu_count)
 
     def agree(self, intent: Intent, rider: Tensor | None = None) -> None:
         """Comparing would stall the GPU. TORCH_DISTRIBUTED_DEBUG=DETAIL has PyTorch do it."""
@@ -87,7 +109,7 @@ class NcclEngine(Engine):
 
     def _submit(
         self, algorithm: Algorithm, outputs: list[Tensor], inputs: list[Tensor], peer: int | None
-    ) -> Transfer:
+    ) -> StreamTransfer:
         tensors = outputs + inputs
         key = tensors[0].device, peer
         if key not in self._lanes:

@@ -1,5 +1,6 @@
 #include "Allocator.h"
 
+#include <ATen/core/Tensor.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <pthread.h>
 
@@ -61,6 +62,13 @@ c10::Storage new_backing_storage(size_t bytes, c10::DeviceIndex device) {
   check_capacity(device, bytes);
   const BackingScope scope(device);
   return c10::Storage({}, bytes, c10::GetAllocator(config.backing), /*resizable=*/true);
+}
+
+at::Tensor first_bytes(c10::Storage backing, int64_t count) {
+  auto bytes = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(backing), c10::DispatchKeySet(backing_key()), caffe2::TypeMeta::Make<uint8_t>());
+  bytes.unsafeGetTensorImpl()->set_sizes_contiguous({count});
+  return bytes;
 }
 
 struct NpuAllocator final : c10::DeviceAllocator {
@@ -206,9 +214,14 @@ void resize_storage(const c10::Storage& storage, size_t bytes) {
   c10::Storage resized = new_backing_storage(bytes, old->device);
   if (const size_t kept = std::min(bytes, storage.nbytes())) {
     const BackingScope scope(old->device);
-    // A GPU copies on its legacy stream, which does not wait for the others.
     c10::impl::getDeviceGuardImpl(kNpu)->synchronizeDevice(old->device);
-    allocator()->copy_data(resized.mutable_data(), storage.data(), kept);
+    if (backed_by_cpu()) {
+      allocator()->copy_data(resized.mutable_data(), storage.data(), kept);
+    } else {
+      // Not by `copy_data`, whose legacy stream later work on the current one would not wait for.
+      const c10::impl::ExcludeDispatchKeyGuard no_modes(c10::python_ks);
+      first_bytes(resized, kept).copy_(first_bytes(old->backing, kept));
+    }
   }
   storage.set_data_ptr_noswap(label(std::move(resized), old->device, old->format));
   storage.set_nbytes(bytes);

@@ -13,7 +13,7 @@ c10::Device backing_device(c10::DeviceIndex npu) {
   if (backed_by_cpu()) {
     return c10::kCPU;
   }
-  return {config.backing, static_cast<c10::DeviceIndex>(npu % config.backing_count)};
+  return {config.backing, gpus.at(npu)};
 }
 
 c10::DeviceIndex resolve_device(c10::DeviceIndex index) {

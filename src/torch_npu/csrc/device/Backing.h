@@ -6,6 +6,8 @@
 #include <c10/core/DispatchKeySet.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include <array>
+
 namespace npu {
 
 constexpr auto kNpu = c10::DeviceType::PrivateUse1;
@@ -14,7 +16,6 @@ constexpr c10::DeviceIndex kMaxDevices = 16;
 // Written once, before the first npu tensor exists.
 struct Config {
   c10::DeviceType backing = c10::kCPU;
-  c10::DeviceIndex backing_count = 1;
   c10::DeviceIndex device_count = 0;
   int64_t capacity = 0; // bytes of each npu
   bool slow_half = false; // the CPU has no float16 matrix units
@@ -30,7 +31,9 @@ inline c10::DispatchKey backing_key() {
   return backed_by_cpu() ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA;
 }
 
-// npus share the GPUs, in turn, when there are more of them than GPUs.
+// The GPU behind each npu. Written at the device's first use, since GPUs can be hidden until then.
+inline std::array<c10::DeviceIndex, kMaxDevices> gpus{};
+
 c10::Device backing_device(c10::DeviceIndex npu);
 
 c10::DeviceIndex current_device();

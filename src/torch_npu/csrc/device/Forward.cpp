@@ -9,6 +9,7 @@
 
 #include "Generator.h"
 #include "HalfPrecision.h"
+#include "MaskedPut.h"
 #include "Policy.h"
 #include "Relabel.h"
 #include "Screen.h"
@@ -41,6 +42,7 @@ struct Plan {
   // Our own operators promise new, contiguous results, as a chip gives.
   bool fresh_results;
   bool has_our_kernel;
+  bool may_put_by_mask;
   std::optional<size_t> generator;
   bool draws_from_default_generator;
   std::optional<size_t> dropout_probability;
@@ -52,6 +54,7 @@ struct Plan {
       : is_aten(op.operator_name().getNamespace() == "aten"),
         fresh_results(op.operator_name().getNamespace() == "npu"),
         has_our_kernel(fresh_results || has_trait(op.operator_name(), "our_kernel")),
+        may_put_by_mask(has_trait(op.operator_name(), "masked_put")),
         half_route(op.operator_name()),
         widening(op.operator_name()),
         screen(screen_of(op.operator_name())) {
@@ -272,7 +275,7 @@ class Call {
     if (backing_kernel_ != backing_key()) {
       show_requires_grad();
       kernel();
-    } else if (run_tuned(op_, stack_)) {
+    } else if (run_tuned(op_, stack_) || (plan_.may_put_by_mask && put_by_mask(stack_))) {
       return;
     } else if (plan_.fresh_results) {
       run_by_shortcut(op_, stack_, kernel);

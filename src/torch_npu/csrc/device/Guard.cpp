@@ -1,5 +1,6 @@
 #include "Guard.h"
 
+#include <ATen/ThreadLocalPythonObjects.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
@@ -52,7 +53,7 @@ struct DeviceSelector : c10::impl::DeviceGuardImplInterface {
   }
   // An override only where PyTorch is new enough to ask.
   virtual bool isStreamCapturing(const Stream&) const {
-    return capturing;
+    return is_capturing();
   }
 };
 
@@ -223,6 +224,11 @@ struct Traced final : Guard {
 
 DeviceIndex current_device() {
   return selected_device;
+}
+
+bool is_capturing() {
+  using State = at::impl::ThreadLocalPythonObjects;
+  return State::contains(kCaptureKey) && State::get(kCaptureKey);
 }
 
 void register_guard() {

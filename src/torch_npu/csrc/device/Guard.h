@@ -5,7 +5,9 @@ namespace npu {
 
 void register_guard();
 
-// Whether this thread is capturing an NPUGraph.
-inline thread_local bool capturing = false;
+// Whether this thread is capturing an NPUGraph, or runs the backward pass of one that is. The flag
+// is an object under this key of PyTorch's thread-local state, which autograd's threads inherit.
+constexpr char kCaptureKey[] = "npu capture";
+bool is_capturing();
 
 } // namespace npu

@@ -6,7 +6,9 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/FunctionRef.h>
 
+#include <functional>
 #include <string>
+#include <variant>
 
 namespace npu {
 
@@ -19,6 +21,14 @@ void run_by_shortcut(
 // For use inside `usual`: the call of `op` that is running has passed its checks, and the operator
 // `kernel`, which takes the same arguments, gives its results.
 void add_shortcut(const std::string& op, const std::string& kernel);
+
+// The place of the argument that is returned, or the shape and dtype of a new tensor.
+using Result = std::variant<size_t, std::pair<std::vector<int64_t>, at::ScalarType>>;
+// Takes the address of each argument, or 0 if that is no tensor, and then of each result.
+using Launch = std::function<void(c10::ArrayRef<uintptr_t>)>;
+
+// The same for a GPU's kernel: `launch` does all of its work, once the results have memory.
+void add_launch_shortcut(const std::string& op, std::vector<Result> results, Launch launch);
 
 void forget_shortcuts();
 
