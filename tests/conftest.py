@@ -27,12 +27,21 @@ def _fresh_state():
 
 
 @pytest.fixture(autouse=True)
-def _no_device_asserts(monkeypatch):
+def _no_device_asserts(monkeypatch, request):
     """On a GPU, one test of a bad index would break every later test in the process."""
-    if os.environ["TORCH_NPU_BACKING"] == "cuda":
-        from torch_npu._ops._core.checks import fail
+    if os.environ["TORCH_NPU_BACKING"] != "cuda" or request.path.parent.name == "cuda_host":
+        return
+    from torch_npu import _kernels
+    from torch_npu._ops._core import checks, registration
 
-        monkeypatch.setattr(torch, "_assert_async", lambda holds, text="": holds or fail(text))
+    monkeypatch.setattr(torch, "_assert_async", lambda holds, text="": holds or checks.fail(text))
+    _kernels.find_kernel("", "cuda")
+    for key, kernel in list(_kernels._kernels.items()):
+        asserts = "ASSERTING" in kernel.run.__globals__
+        if asserts and request.path.parent.name != "triton_kernels":
+            monkeypatch.delitem(_kernels._kernels, key)
+    registration._tuned_kernel.cache_clear()
+    torch_npu._runtime.native.core().forget_shortcuts()
 
 
 @pytest.fixture

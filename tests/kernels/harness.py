@@ -40,13 +40,18 @@ def same_layout_on_npu(tensor):
     return whole.npu().as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
+def written_by(op, args, kwargs):
+    arguments = op.bind(args, kwargs)
+    return [arguments[argument.name] for argument in op.schema.arguments if argument.is_write]
+
+
 def on_npu(op, args, kwargs):
     args, kwargs = tree_map_only(torch.Tensor, same_layout_on_npu, (args, kwargs))
     core().forget_shortcuts()
     before = _kernels.runs[op.name]
     results = op.overload(*args, **kwargs)
     assert _kernels.runs[op.name] == before + 1, "the reference ran instead of the kernel"
-    return results
+    return results, written_by(op, args, kwargs)
 
 
 def assert_kernel_matches(name, *args, run_kernel=on_npu, **kwargs):
@@ -58,7 +63,8 @@ def assert_kernel_matches(name, *args, run_kernel=on_npu, **kwargs):
 
     def run(function, convert):
         call = tree_map_only(torch.Tensor, convert, (args, kwargs))
-        return [result.cpu() for result in tensors_in(function(*call[0], **call[1]))]
+        results = function(*call[0], **call[1]), written_by(op, *call)
+        return [result.cpu() for result in tensors_in(results)]
 
     actual = [result.cpu() for result in tensors_in(run_kernel(op, args, kwargs))]
     plain = run(op, torch.clone)

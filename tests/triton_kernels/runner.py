@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_map_only
 
+from tests.kernels.harness import written_by
 from tests.triton_kernels.attention_problems import problems
 from torch_npu._kernels import find_kernel
 from torch_npu._kernels.attention import FORWARD
@@ -25,15 +26,19 @@ def all_cases(dtype):
 
 
 def call_kernel(op, args, kwargs):
-    """The operator's CUDA kernel, on CPU tensors."""
+    """The operator's CUDA kernel, on CPU tensors. Returns its results, and what it wrote to."""
+
+    def copy(tensor):
+        return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
+
     written = {argument.name for argument in op.schema.arguments if argument.is_write}
     arguments = {
-        name: tree_map_only(torch.Tensor, torch.clone, value) if name in written else value
+        name: tree_map_only(torch.Tensor, copy, value) if name in written else value
         for name, value in op.bind(args, kwargs).items()
     }
     kernel = find_kernel(op.name, "cuda")
     assert call_by_name(kernel.applies, arguments)
-    return call_by_name(kernel.run, arguments)
+    return call_by_name(kernel.run, arguments), written_by(op, (), arguments)
 
 
 def compile_all(dtype):
@@ -63,6 +68,10 @@ def compile_all(dtype):
         call_kernel(OPERATORS[name], sample.args, sample.kwargs)
     for problem in problems(Make(dtype)):
         find_kernel(FORWARD, "cuda").run(problem)
+    counts = torch.tensor([1, 2])
+    find_kernel("assert_in_range", "cuda").run(counts, 0, 3, "a message")
+    for are_sizes in (False, True):
+        find_kernel("assert_groups", "cuda").run(counts, are_sizes, 3, "a message")
     return compiled
 
 

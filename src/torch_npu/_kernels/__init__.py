@@ -23,6 +23,7 @@ class Kernel(NamedTuple):
     run: Callable[..., Any]
     applies: Callable[..., bool]
     shortcut: str | None
+    repeatable: bool
 
 
 _kernels: dict[tuple[str, str], Kernel] = {}
@@ -32,17 +33,25 @@ runs: collections.Counter[str] = collections.Counter()
 
 
 def kernel(
-    *operators: str, backing: str, applies: Callable[..., bool], shortcut: str | None = None
+    *operators: str,
+    backing: str,
+    applies: Callable[..., bool],
+    shortcut: str | None = None,
+    repeatable: bool = False,
 ) -> Callable[[Function], Function]:
     """Declare a kernel. `applies` takes arguments by name too.
 
     `shortcut` names a function of `torch.ops.npu_cpu` that takes the operator's own arguments and
     does all that the kernel does. The core then hands it repeats of a call, without Python. That
     is only right where neither `applies` nor the operator's checks read a tensor's data.
+
+    `repeatable` is the same for Triton. It promises that the kernel only allocates its results,
+    makes inputs contiguous and launches, and that it asserts all that the checks ask of the data.
     """
 
     def declare(run: Function) -> Function:
-        _kernels.update({(name, backing): Kernel(run, applies, shortcut) for name in operators})
+        for name in operators:
+            _kernels[name, backing] = Kernel(run, applies, shortcut, repeatable)
         return run
 
     return declare

@@ -142,6 +142,28 @@ class _Flash(_Library):
         }
 
 
+class _FlashWithPaddedValues(_Flash):
+    """For values narrower than the keys, as in latent attention. Flash takes only one size."""
+
+    @functools.cached_property
+    def inputs(self) -> list[Tensor]:
+        return [*map(with_aligned_rows, self.problem[:2]), self._padded(self.problem.value)]
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        output, lse = super().forward()
+        return self._cut(output), lse
+
+    def backward(self, grad: Tensor, output: Tensor, lse: Tensor) -> Sequence[Tensor]:
+        dquery, dkey, dvalue = super().backward(self._padded(grad), self._padded(output), lse)
+        return dquery, dkey, self._cut(dvalue)
+
+    def _padded(self, tensor: Tensor) -> Tensor:
+        return with_aligned_rows(F.pad(tensor, (0, self.problem.key.shape[-1] - tensor.shape[-1])))
+
+    def _cut(self, tensor: Tensor) -> Tensor:
+        return tensor[..., : self.problem.value.shape[-1]]
+
+
 class _Efficient(_Library):
     """Takes any mask, as a bias, and needs a key head for each query head."""
 
@@ -316,6 +338,10 @@ def _choose(problem: Attention, backward: bool) -> _Library | None:
         return _Flash(problem, window)
     if is_simple and cuda.can_use_efficient_attention(ungrouped):
         return _Efficient(problem, window)
+    as_wide_as_keys = cuda.SDPAParams(query, key, key, None, 0.0, False, True)
+    is_narrow = value.shape[-1] < key.shape[-1]
+    if is_narrow and size <= 192 and cuda.can_use_flash_attention(as_wide_as_keys):
+        return _FlashWithPaddedValues(problem, window)
     return None
 
 

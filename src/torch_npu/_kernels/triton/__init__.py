@@ -9,14 +9,22 @@ from typing import Any
 import torch
 
 from torch_npu._kernels import kernel
+from torch_npu._kernels.launches import Launch, noted
 from torch_npu._tuning.tiles import tile as tile
 
 triton_kernel = functools.partial(kernel, backing="cuda")
+repeatable_kernel = functools.partial(triton_kernel, repeatable=True)
+
+#: Options of a launch that keep its `tl.device_assert`s, and add no others.
+ASSERTING = {"debug": True, "sanitize_overflow": False}
 
 
 def launch(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -> None:
     """Every kernel starts here, so that the tests can compile each one without a GPU."""
-    function[grid](*args, **constants)
+    compiled = function[grid](*args, **constants)
+    if (launches := noted.get()) is not None:
+        by_name = (constants[name] for name in function.arg_names[len(args) :])
+        launches.append(Launch(compiled[(*grid, 1, 1)[:3]], [*args, *by_name]))
 
 
 def blocks(size: int, block: int) -> int:

@@ -9,7 +9,14 @@ from torch import Tensor
 from torch_npu._chip.dtype_numbers import FLOATS, INT8
 from torch_npu._kernels import vectorizable
 from torch_npu._kernels.cuda import with_aligned_rows
-from torch_npu._kernels.triton import block_for, blocks, launch, triton_kernel, warps_for
+from torch_npu._kernels.triton import (
+    block_for,
+    blocks,
+    launch,
+    repeatable_kernel,
+    triton_kernel,
+    warps_for,
+)
 from torch_npu._kernels.triton._common import load_float, program
 
 #: Adding this to a small float32 rounds it to an integer, ties to even.
@@ -44,7 +51,7 @@ def _dynamic_quant(x_ptr, smooth_ptr, out_ptr, scale_ptr, width, BLOCK: tl.const
         tl.store(out_ptr + at, whole.to(tl.int8), mask=at < width)
 
 
-@triton_kernel(
+@repeatable_kernel(
     "npu_dynamic_quant",
     applies=lambda input, dst_type: (
         vectorizable(input) and input.shape[-1] <= 2**30 and dst_type in (None, *INT8)

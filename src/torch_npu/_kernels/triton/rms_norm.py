@@ -9,7 +9,14 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_npu._kernels import vectorizable
-from torch_npu._kernels.triton import block_for, launch, programs_to_fill, triton_kernel, warps_for
+from torch_npu._kernels.triton import (
+    block_for,
+    launch,
+    programs_to_fill,
+    repeatable_kernel,
+    triton_kernel,
+    warps_for,
+)
 from torch_npu._kernels.triton._common import load_float, program
 
 WIDEST_BLOCK = 8192
@@ -26,16 +33,24 @@ def _load_input(x_ptr, residual_ptr, sum_ptr, at, inside):
 
 
 @triton.jit
+def _store_y(y_ptr, wide_ptr, gamma_ptr, start, column, width, unit, PLUS_ONE: tl.constexpr):
+    gamma = load_float(gamma_ptr + column, column < width)
+    y = (unit * (gamma + 1 if PLUS_ONE else gamma)).to(y_ptr.dtype.element_ty)
+    tl.store(y_ptr + start + column, y, mask=column < width)
+    if wide_ptr is not None:
+        tl.store(wide_ptr + start + column, y.to(tl.float32), mask=column < width)
+
+
+@triton.jit
 def _forward(
-    x_ptr, residual_ptr, gamma_ptr, y_ptr, rstd_ptr, sum_ptr, width, epsilon,
-    BLOCK: tl.constexpr, FITS: tl.constexpr,
+    x_ptr, residual_ptr, gamma_ptr, y_ptr, wide_ptr, rstd_ptr, sum_ptr, width, epsilon,
+    PLUS_ONE: tl.constexpr, BLOCK: tl.constexpr, FITS: tl.constexpr,
 ):  # fmt: skip
     start, lanes = program(0) * width, tl.arange(0, BLOCK).to(tl.int64)
     if FITS:
         x = _load_input(x_ptr, residual_ptr, sum_ptr, start + lanes, lanes < width)
         rstd = tl.rsqrt(tl.sum(x * x) / width + epsilon)
-        y = x * rstd * load_float(gamma_ptr + lanes, lanes < width)
-        tl.store(y_ptr + start + lanes, y, mask=lanes < width)
+        _store_y(y_ptr, wide_ptr, gamma_ptr, start, lanes, width, x * rstd, PLUS_ONE)
     else:
         squares = tl.zeros([BLOCK], tl.float32)
         for left in range(0, width, BLOCK):
@@ -47,8 +62,7 @@ def _forward(
         for left in range(0, width, BLOCK):
             column = left + lanes
             x = _load_input(x_ptr, residual_ptr, sum_ptr, start + column, column < width)
-            y = x * rstd * load_float(gamma_ptr + column, column < width)
-            tl.store(y_ptr + start + column, y, mask=column < width)
+            _store_y(y_ptr, wide_ptr, gamma_ptr, start, column, width, x * rstd, PLUS_ONE)
     tl.store(rstd_ptr + program(0), rstd)
 
 
@@ -103,13 +117,23 @@ def _tiling(width: int) -> dict[str, int]:
 
 
 def _normalize(
-    x: Tensor, residual: Tensor | None, total: Tensor | None, gamma: Tensor, epsilon: float
-) -> tuple[Tensor, Tensor]:
-    y, width = x.new_empty(x.shape), gamma.numel()
+    x: Tensor,
+    gamma: Tensor,
+    epsilon: float,
+    y: Tensor,
+    *,
+    residual: Tensor | None = None,
+    total: Tensor | None = None,
+    wide: Tensor | None = None,
+    plus_one: bool = False,
+) -> Tensor:
+    """Fill in `y`, its float32 twin `wide` and the `total` of x and the residual. Return rstd."""
+    width = gamma.numel()
     rstd = x.new_empty((*x.shape[: -gamma.dim()], *[1] * gamma.dim()), dtype=torch.float32)
-    tensors = (x.contiguous(), residual, gamma.contiguous(), y, rstd, total)
-    launch(_forward, (rstd.numel(),), *tensors, width, epsilon, **_tiling(width))
-    return y, rstd
+    residual = None if residual is None else residual.contiguous()
+    tensors = (x.contiguous(), residual, gamma.contiguous(), y, wide, rstd, total)
+    launch(_forward, (rstd.numel(),), *tensors, width, epsilon, plus_one, **_tiling(width))
+    return rstd
 
 
 def _gradients(
@@ -124,15 +148,48 @@ def _gradients(
     return dx, partials.sum(0)
 
 
-@triton_kernel("npu_rms_norm", applies=lambda self: vectorizable(self))
+@repeatable_kernel("npu_rms_norm", applies=lambda self: vectorizable(self))
 def rms_norm(self: Tensor, gamma: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
-    return _normalize(self, None, None, gamma, epsilon)
+    y = self.new_empty(self.shape)
+    return y, _normalize(self, gamma, epsilon, y)
 
 
-@triton_kernel("npu_add_rms_norm", applies=lambda x1: vectorizable(x1))
+@repeatable_kernel("npu_gemma_rms_norm", applies=lambda self: vectorizable(self))
+def gemma_rms_norm(self: Tensor, gamma: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+    y = self.new_empty(self.shape)
+    return y, _normalize(self, gamma, epsilon, y, plus_one=True)
+
+
+@repeatable_kernel("npu_add_rms_norm", applies=lambda x1: vectorizable(x1))
 def add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float) -> tuple[Tensor, ...]:
-    total = x1.new_empty(x1.shape)
-    return *_normalize(x1, x2.contiguous(), total, gamma, epsilon), total
+    y, total = x1.new_empty(x1.shape), x1.new_empty(x1.shape)
+    return y, _normalize(x1, gamma, epsilon, y, residual=x2, total=total), total
+
+
+@repeatable_kernel("npu_add_rms_norm_v2_functional", applies=lambda x1: vectorizable(x1))
+def add_rms_norm_v2_functional(
+    x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float
+) -> tuple[Tensor, ...]:
+    y, rstd, total = add_rms_norm(x1, x2, gamma, epsilon)
+    return rstd, y, total
+
+
+@repeatable_kernel("npu_add_rms_norm_cast", applies=lambda x1: vectorizable(x1))
+def add_rms_norm_cast(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float) -> tuple[Tensor, ...]:
+    y, total = x1.new_empty(x1.shape), x1.new_empty(x1.shape)
+    wide = x1.new_empty(x1.shape, dtype=torch.float32)
+    return wide, y, _normalize(x1, gamma, epsilon, y, residual=x2, total=total, wide=wide), total
+
+
+def _fits_in_place(x1: Tensor, x2: Tensor, gamma: Tensor) -> bool:
+    """A row that is read twice would be added twice."""
+    is_dense = x1.is_contiguous() and x2.is_contiguous()
+    return vectorizable(x1, x2) and is_dense and gamma.numel() <= WIDEST_BLOCK
+
+
+@repeatable_kernel("npu_add_rms_norm_v2", applies=_fits_in_place)
+def add_rms_norm_v2(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float) -> Tensor:
+    return _normalize(x1, gamma, epsilon, x1, residual=x2, total=x2)
 
 
 @triton_kernel("npu_rms_norm_backward", applies=lambda dy, self: vectorizable(self, dy))

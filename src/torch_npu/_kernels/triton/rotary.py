@@ -7,7 +7,14 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_npu._kernels import rotary_layout
-from torch_npu._kernels.triton import block_for, blocks, launch, tile, triton_kernel
+from torch_npu._kernels.triton import (
+    block_for,
+    blocks,
+    launch,
+    repeatable_kernel,
+    tile,
+    triton_kernel,
+)
 from torch_npu._kernels.triton._common import load_float, program
 
 TILE = 1024  # pairs
@@ -21,17 +28,17 @@ def _tile(rows, pairs, ROWS: tl.constexpr, PAIRS: tl.constexpr):
 
 
 @triton.jit
-def _index(row, sizes):
+def index_of(row, sizes):
     return row // sizes[2] // sizes[1], row // sizes[2] % sizes[1], row % sizes[2]
 
 
 @triton.jit
-def _offset(index, strides):
+def offset_of(index, strides):
     return index[0] * strides[0] + index[1] * strides[1] + index[2] * strides[2]
 
 
 @triton.jit
-def _read(rows_ptr, live, left, pairs, PAIRS: tl.constexpr, INTERLEAVE: tl.constexpr):
+def read_pairs(rows_ptr, live, left, pairs, PAIRS: tl.constexpr, INTERLEAVE: tl.constexpr):
     """The first and the second members of PAIRS pairs from each row."""
     if INTERLEAVE:
         column = 2 * left + tl.arange(0, 2 * PAIRS)[None, :]
@@ -45,7 +52,7 @@ def _read(rows_ptr, live, left, pairs, PAIRS: tl.constexpr, INTERLEAVE: tl.const
 
 
 @triton.jit
-def _write(
+def write_pairs(
     rows_ptr, first, second, live, left, pairs, PAIRS: tl.constexpr, INTERLEAVE: tl.constexpr
 ):
     if INTERLEAVE:
@@ -59,23 +66,25 @@ def _write(
 
 @triton.jit
 def _turn(
-    x_ptr, x_strides, cos_ptr, cos_strides, sin_ptr, sin_strides, y_ptr, sizes, BACK: tl.constexpr,
+    x_ptr, x_strides, cos_ptr, cos_strides, sin_ptr, sin_strides, y_ptr, sizes,
+    BACK: tl.constexpr, UNZIP: tl.constexpr,
     rows, pairs, ROWS: tl.constexpr, PAIRS: tl.constexpr, INTERLEAVE: tl.constexpr,
 ):  # fmt: skip
+    """UNZIP is for x what INTERLEAVE is for the tables and the result."""
     row, live, left = _tile(rows, pairs, ROWS, PAIRS)
-    index = _index(row, sizes)
-    a, b = _read(x_ptr + _offset(index, x_strides), live, left, pairs, PAIRS, INTERLEAVE)
-    cos_a, cos_b = _read(
-        cos_ptr + _offset(index, cos_strides), live, left, pairs, PAIRS, INTERLEAVE
+    index = index_of(row, sizes)
+    a, b = read_pairs(x_ptr + offset_of(index, x_strides), live, left, pairs, PAIRS, UNZIP)
+    cos_a, cos_b = read_pairs(
+        cos_ptr + offset_of(index, cos_strides), live, left, pairs, PAIRS, INTERLEAVE
     )
-    sin_a, sin_b = _read(
-        sin_ptr + _offset(index, sin_strides), live, left, pairs, PAIRS, INTERLEAVE
+    sin_a, sin_b = read_pairs(
+        sin_ptr + offset_of(index, sin_strides), live, left, pairs, PAIRS, INTERLEAVE
     )
     if BACK:
         first, second = a * cos_a + b * sin_b, b * cos_b - a * sin_a
     else:
         first, second = a * cos_a - b * sin_a, b * cos_b + a * sin_b
-    _write(y_ptr + 2 * row * pairs, first, second, live, left, pairs, PAIRS, INTERLEAVE)
+    write_pairs(y_ptr + 2 * row * pairs, first, second, live, left, pairs, PAIRS, INTERLEAVE)
 
 
 @triton.jit
@@ -85,21 +94,21 @@ def _table_gradients(
 ):  # fmt: skip
     """A program owns some rows of the tables, and visits all that they were broadcast to."""
     row, live, left = _tile(rows, pairs, ROWS, PAIRS)
-    index, zeros = _index(row, table_sizes), tl.zeros([ROWS, PAIRS], tl.float32)
+    index, zeros = index_of(row, table_sizes), tl.zeros([ROWS, PAIRS], tl.float32)
     dcos_a, dcos_b, dsin_a, dsin_b = zeros, zeros, zeros, zeros
     for use in range(uses):
-        moved = _index(tl.cast(use, tl.int64), use_sizes)
-        dy_rows = dy_ptr + _offset(index, dy_strides) + _offset(moved, dy_strides)
-        x_rows = x_ptr + _offset(index, x_strides) + _offset(moved, x_strides)
-        dy_a, dy_b = _read(dy_rows, live, left, pairs, PAIRS, INTERLEAVE)
-        a, b = _read(x_rows, live, left, pairs, PAIRS, INTERLEAVE)
+        moved = index_of(tl.cast(use, tl.int64), use_sizes)
+        dy_rows = dy_ptr + offset_of(index, dy_strides) + offset_of(moved, dy_strides)
+        x_rows = x_ptr + offset_of(index, x_strides) + offset_of(moved, x_strides)
+        dy_a, dy_b = read_pairs(dy_rows, live, left, pairs, PAIRS, INTERLEAVE)
+        a, b = read_pairs(x_rows, live, left, pairs, PAIRS, INTERLEAVE)
         dcos_a, dcos_b = dcos_a + dy_a * a, dcos_b + dy_b * b
         dsin_a, dsin_b = dsin_a - dy_a * b, dsin_b + dy_b * a
-    _write(dcos_ptr + 2 * row * pairs, dcos_a, dcos_b, live, left, pairs, PAIRS, INTERLEAVE)
-    _write(dsin_ptr + 2 * row * pairs, dsin_a, dsin_b, live, left, pairs, PAIRS, INTERLEAVE)
+    write_pairs(dcos_ptr + 2 * row * pairs, dcos_a, dcos_b, live, left, pairs, PAIRS, INTERLEAVE)
+    write_pairs(dsin_ptr + 2 * row * pairs, dsin_a, dsin_b, live, left, pairs, PAIRS, INTERLEAVE)
 
 
-def _with_strides(*tensors: Tensor) -> list[Any]:
+def with_strides(*tensors: Tensor) -> list[Any]:
     arguments: list[Any] = []
     for rows in map(rotary_layout.as_rows, tensors):
         strides = (0 if rows.shape[dim] == 1 else rows.stride(dim) for dim in range(3))
@@ -107,7 +116,7 @@ def _with_strides(*tensors: Tensor) -> list[Any]:
     return arguments
 
 
-def _leading_sizes(tensor: Tensor) -> tuple[int, ...]:
+def leading_sizes(tensor: Tensor) -> tuple[int, ...]:
     return (1, 1, 1, *tensor.shape[:-1])[-3:]
 
 
@@ -119,18 +128,28 @@ def _launch_over_rows(function: Any, tensor: Tensor, mode: str, block: int, *arg
     launch(function, grid, *args, rows, pairs, tile_rows, tile_pairs, mode == "interleave")
 
 
-def _run_turn(x: Tensor, r1: Tensor, r2: Tensor, mode: str, back: bool) -> Tensor:
+def _run_turn(
+    x: Tensor, r1: Tensor, r2: Tensor, mode: str, back: bool, unzip: bool = False
+) -> Tensor:
     y = x.new_empty(x.shape)
-    _launch_over_rows(_turn, x, mode, TILE, *_with_strides(x, r1, r2), y, _leading_sizes(x), back)
+    arguments = *with_strides(x, r1, r2), y, leading_sizes(x), back, unzip or mode == "interleave"
+    _launch_over_rows(_turn, x, mode, TILE, *arguments)
     return y
 
 
-@triton_kernel("npu_rotary_mul", applies=rotary_layout.applies)
+@repeatable_kernel("npu_rotary_mul", applies=rotary_layout.applies)
 def rotary_mul(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str) -> Tensor:
     return _run_turn(self, r1, r2, rotary_mode, back=False)
 
 
-@triton_kernel("_rotary_mul_input_backward", applies=rotary_layout.applies)
+@repeatable_kernel(
+    "npu_interleave_rope", applies=lambda x, cos, sin: rotary_layout.applies(x, cos, sin)
+)
+def interleave_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    return _run_turn(x, cos, sin, "half", back=False, unzip=True)
+
+
+@repeatable_kernel("_rotary_mul_input_backward", applies=rotary_layout.applies)
 def rotary_mul_input_backward(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str) -> Tensor:
     return _run_turn(self, r1, r2, rotary_mode, back=True)
 
@@ -139,12 +158,12 @@ def rotary_mul_input_backward(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode:
 def rotary_mul_backward(
     grad: Tensor, self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str
 ) -> tuple[Tensor, Tensor, Tensor]:
-    dr1, dr2, table_sizes = r1.new_empty(r1.shape), r2.new_empty(r2.shape), _leading_sizes(r1)
+    dr1, dr2, table_sizes = r1.new_empty(r1.shape), r2.new_empty(r2.shape), leading_sizes(r1)
     use_sizes = tuple(
-        full // size for full, size in zip(_leading_sizes(self), table_sizes, strict=True)
+        full // size for full, size in zip(leading_sizes(self), table_sizes, strict=True)
     )
     arguments = (
-        *_with_strides(grad, self),
+        *with_strides(grad, self),
         dr1,
         dr2,
         table_sizes,

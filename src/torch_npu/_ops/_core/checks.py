@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
+from torch_npu import _kernels
 from torch_npu._backing import backing_of
+from torch_npu._runtime.native import core
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 INDICES = (torch.int32, torch.int64)
@@ -102,12 +104,23 @@ def check_values(holds: Tensor, message: str) -> None:
         fail(message)
 
 
+def asserted_by_kernel(kernel_name: str, tensor: Tensor, *others: Any) -> bool:
+    """Launch this assert of the backing's, if it has one for the tensor."""
+    is_real = type(tensor) is Tensor and tensor.is_cuda and core().in_backing_scope()
+    kernel = _kernels.find_kernel(kernel_name, "cuda") if is_real else None
+    if kernel is None or not kernel.applies(tensor):
+        return False
+    kernel.run(tensor, *others)
+    return True
+
+
 def check_in_range(name: str, indices: Tensor, low: int, high: int) -> None:
     """Require low <= indices < high, before they are used to read or write."""
     message = f"{name} must hold values in [{low}, {high})"
     is_plain = type(indices) is Tensor and _has_values(indices)
     if not is_plain or not backing_of(indices).is_synchronous:
-        check_values((indices >= low) & (indices < high), message)
+        if not asserted_by_kernel("assert_in_range", indices, low, high, f"{name} is out of range"):
+            check_values((indices >= low) & (indices < high), message)
     elif indices.numel():  # one operator in place of five, which shows in a short call
         least, most = indices.aminmax()
         if least.item() < low or most.item() >= high:

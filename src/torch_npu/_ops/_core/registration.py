@@ -12,6 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torch_npu import _kernels
+from torch_npu._kernels.launches import run_and_remember
 from torch_npu._ops._core.autograd import autograd_kernel
 from torch_npu._ops._core.batching import loop_over_batch, needs_loop
 from torch_npu._ops._core.declaration import (
@@ -62,6 +63,16 @@ def _tuned_kernel(op: Operator, backing: str) -> tuple[_kernels.Kernel, set[str]
     return kernel and (kernel, set(op.implemented) - set(parameters_of(kernel.run)))
 
 
+@functools.cache
+def _remembering(op: Operator, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    def run(**arguments: Any) -> Any:
+        in_order = list(map(arguments.get, op.argument_names))
+        call = functools.partial(call_by_name, kernel, arguments)
+        return run_and_remember(f"npu::{op.base_name}", in_order, call)
+
+    return run
+
+
 def _backing_kernel(op: Operator, backing: str) -> Callable[..., Any]:
     def choose(arguments: Arguments) -> Callable[..., Any]:
         # Looked up on the first call, so that importing torch_npu does not import Triton.
@@ -72,7 +83,7 @@ def _backing_kernel(op: Operator, backing: str) -> Callable[..., Any]:
                 _kernels.runs[op.name] += 1
                 if kernel.shortcut:
                     core().add_shortcut(f"npu::{op.base_name}", f"npu_cpu::{kernel.shortcut}")
-                return kernel.run
+                return _remembering(op, kernel.run) if kernel.repeatable else kernel.run
         return op.reference
 
     in_backing_scope = core().in_backing_scope

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._ops._core.checks import fail
+from torch_npu._ops._lib.constants import constant
 
 _ROUNDINGS = {"rint": torch.round, "floor": torch.floor, "ceil": torch.ceil, "trunc": torch.trunc}
 
@@ -90,13 +91,13 @@ _HIFLOAT8_MIDPOINTS = [
 
 def hifloat8_codes(values: Tensor) -> Tensor:
     """Codes of the nearest finite values, with ties away from zero."""
-    midpoints = values.new_tensor(_HIFLOAT8_MIDPOINTS)
+    midpoints = constant(_HIFLOAT8_MIDPOINTS, values)
     rank = torch.bucketize(values.abs().contiguous(), midpoints, right=True)
-    codes = values.new_tensor(_HIFLOAT8_ASCENDING, dtype=torch.uint8)[rank]
+    codes = constant(_HIFLOAT8_ASCENDING, values, torch.uint8)[rank]
     signed = torch.where((values < 0) & (codes != 0), codes | 0x80, codes)
     return signed.masked_fill(values.isnan(), _HIFLOAT8_NAN)
 
 
 def hifloat8_values(codes: Tensor) -> Tensor:
     table = [*_HIFLOAT8, math.nan, *(-size for size in _HIFLOAT8[1:])]
-    return codes.new_tensor(table, dtype=torch.float32)[codes.view(torch.uint8).int()]
+    return constant(table, codes, torch.float32)[codes.view(torch.uint8).int()]

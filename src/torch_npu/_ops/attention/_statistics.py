@@ -32,8 +32,10 @@ def _positions(statistic: Tensor, lengths: Sequence[int]) -> Tensor:
     (tokens, heads), device = statistic.shape, statistic.device
     if sum(lengths) > tokens:
         fail(f"actual_seq_qlen ends at {sum(lengths)}, but there are {tokens} tokens")
-    sizes = torch.tensor([*lengths, tokens - sum(lengths)]).to(device, non_blocking=True)
-    spans = torch.stack([sizes.cumsum(0) - sizes, sizes], dim=1)
-    start, size = spans.repeat_interleave(sizes, dim=0, output_size=tokens).split(1, dim=1)
-    within = torch.arange(tokens, device=device)[:, None] - start
-    return start * heads + torch.arange(heads, device=device) * size + within
+    # What depends on the token alone is quick to work out on the host, and saves a dozen launches.
+    sizes = torch.tensor([*lengths, tokens - sum(lengths)], device="cpu")
+    spans = torch.stack([(sizes.cumsum(0) - sizes) * (heads - 1), sizes])
+    per_token = spans.repeat_interleave(sizes, dim=1, output_size=tokens)
+    per_token[0] += torch.arange(tokens, device="cpu")
+    first_head, size = per_token.to(device, non_blocking=True).unsqueeze(-1)
+    return torch.addcmul(first_head, torch.arange(heads, device=device), size)

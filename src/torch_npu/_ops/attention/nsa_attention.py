@@ -255,7 +255,9 @@ def _decoding_choice(
         (n - 1) * call.compress_stride + call.compress_block_size if n else 0 for n in lengths
     ]
     counts = [-(-count // call.select_block_size) for count in tokens]
-    length, count = torch.tensor([lengths, counts], device=key.device).view(2, -1, 1, 1, 1)
+    length, count = (
+        torch.tensor([lengths, counts]).view(2, -1, 1, 1, 1).to(key.device, non_blocking=True)
+    )
     is_key = torch.arange(key.shape[-1], device=key.device) < length
     importance = call.importance(probabilities.where(is_key, 0), max(counts))
     block = torch.arange(max(counts), device=key.device)

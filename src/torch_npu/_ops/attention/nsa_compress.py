@@ -117,7 +117,7 @@ def npu_nsa_compress_infer(
     starts = [(index, length - compress_block_size) for index, length in enumerate(actual_seq_len)]
     due = [(index, start) for index, start in starts if start >= 0 and start % compress_stride == 0]
     if due:
-        sequences, first = torch.tensor(due, device=input.device).T
+        sequences, first = torch.tensor(due).to(input.device, non_blocking=True).T
         tokens = first.unsqueeze(-1) + torch.arange(compress_block_size, device=input.device)
         slots = slot_mapping[sequences]
         check_in_range("slot_mapping", slots, 0, cache.shape[0])

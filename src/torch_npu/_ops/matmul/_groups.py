@@ -11,6 +11,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch_npu._backing import backing_of
 from torch_npu._ops._core.checks import (
     INDICES,
+    asserted_by_kernel,
     check_choice,
     check_dtype,
     check_in_range,
@@ -42,6 +43,9 @@ def check_group_list(
             check_in_range(f"{name}'s first column", group_list[:, 0], 0, groups)
         if is_fake(group_list) or group_list.is_meta or not backing_of(group_list).is_synchronous:
             counts = group_list[:, 1] if kind == PAIRS else group_list
+            message = f"{negative}, or cover more than the rows or columns of x"
+            if asserted_by_kernel("assert_groups", counts, bool(kind), total, message):
+                return
             sizes = counts if kind else F.pad(counts, (1, 0)).diff()
             check_values((sizes >= 0) & (counts >= 0), negative)
             check_values((sizes <= total).all() & (sizes.sum() <= total), excess)

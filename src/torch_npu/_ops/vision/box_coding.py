@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_float, check_shape, fail
+from torch_npu._ops._lib.constants import constant
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.vision._boxes import centre_and_size, check_boxes
 
@@ -50,9 +51,7 @@ def npu_bounding_box_encode(
     offsets = _offsets(anchor_box, ground_truth_box, margin=1).half().float()
     means, stds = [means0, means1, means2, means3], [stds0, stds1, stds2, stds3]
     return (
-        ((offsets - offsets.new_tensor(means)) / offsets.new_tensor(stds))
-        .half()
-        .to(anchor_box.dtype)
+        ((offsets - constant(means, offsets)) / constant(stds, offsets)).half().to(anchor_box.dtype)
     )
 
 
@@ -81,11 +80,11 @@ def npu_bounding_box_decode(
     A side grows or shrinks by at most the factor `wh_ratio_clip`.
     """
     offsets = widen(deltas)
-    offsets = offsets * offsets.new_tensor([stds0, stds1, stds2, stds3])
-    offsets = offsets + offsets.new_tensor([means0, means1, means2, means3])
+    offsets = offsets * constant([stds0, stds1, stds2, stds3], offsets)
+    offsets = offsets + constant([means0, means1, means2, means3], offsets)
     limit = abs(math.log(wh_ratio_clip))
     offsets = torch.cat([offsets[:, :2], offsets[:, 2:].clamp(-limit, limit)], 1)
-    last_pixel = offsets.new_tensor([max_shape[-1], max_shape[0]] * 2) - 1
+    last_pixel = constant([max_shape[-1], max_shape[0]] * 2, offsets) - 1
     return _corners(rois, offsets, margin=1).clamp(min=0).minimum(last_pixel).to(rois.dtype)
 
 
@@ -118,7 +117,9 @@ def npu_rotated_box_encode(self: Tensor, gt_bboxes: Tensor, weight: Tensor) -> T
     """
     anchors, boxes = widen(self).mT, widen(gt_bboxes).mT
     turn = boxes[..., 4:].deg2rad().tan() - anchors[..., 4:].deg2rad().tan()
-    return (torch.cat([_offsets(anchors, boxes), turn], -1) * weight.to(anchors)).mT.to(self.dtype)
+    return (
+        torch.cat([_offsets(anchors, boxes), turn], -1) * weight.to(anchors, non_blocking=True)
+    ).mT.to(self.dtype)
 
 
 @operator(
@@ -129,7 +130,7 @@ def npu_rotated_box_encode(self: Tensor, gt_bboxes: Tensor, weight: Tensor) -> T
 def npu_rotated_box_decode(self: Tensor, deltas: Tensor, weight: Tensor) -> Tensor:
     """The inverse of `npu_rotated_box_encode`."""
     anchors = widen(self).mT
-    offsets = widen(deltas).mT / weight.to(anchors)
+    offsets = widen(deltas).mT / weight.to(anchors, non_blocking=True)
     angle = (anchors[..., 4:].deg2rad().tan() + offsets[..., 4:]).atan().rad2deg()
     return torch.cat([_corners(anchors, offsets), angle], -1).mT.to(self.dtype)
 

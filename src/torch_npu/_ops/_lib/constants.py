@@ -1,0 +1,19 @@
+"""Small tables of numbers, on the device of the tensors that they serve."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def constant(values: Sequence[float], like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """`like.new_tensor(values)`, which on a GPU would wait, and could not be part of a graph."""
+    if type(like) is not Tensor or not like.is_cuda:
+        return like.new_tensor(values, dtype=dtype)
+    return _pinned(tuple(values), dtype or like.dtype).to(like.device, non_blocking=True)
+
+
+@functools.cache  # for good, since each replay of a graph copies from it
+def _pinned(values: tuple[float, ...], dtype: torch.dtype) -> Tensor:
+    return torch.tensor(values, dtype=dtype, device="cpu").pin_memory()

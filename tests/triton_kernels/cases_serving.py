@@ -1,0 +1,46 @@
+"""Each branch of the kernels that a decoding step calls: norms, gates, rotary and cache writes."""
+
+import torch
+
+from torch_npu._ops import OPERATORS
+from torch_npu._ops._core.samples import Sample
+
+#: Their own samples are within the kernels' reach.
+WHOLLY = """
+    npu_gelu npu_gelu_mul npu_geglu npu_silu npu_silu_ npu_mish npu_gemma_rms_norm
+    npu_add_rms_norm_cast npu_add_rms_norm_v2_functional npu_add_rms_norm_v2 npu_layer_norm_eval
+    npu_add_layer_norm npu_deep_norm npu_interleave_rope _npu_rotary_embedding
+    _npu_reshape_and_cache _npu_reshape_and_cache_siso npu_scatter_pa_kv_cache
+    npu_scatter_pa_cache.value
+"""
+
+
+def cases(make):
+    for name in WHOLLY.split():
+        for sample in OPERATORS[name].sample_source(make):
+            yield name, sample
+    for name in ("npu_gelu", "npu_mish", "npu_gelu_mul"):
+        yield name, Sample(make(3, 1400, std=20))
+    yield "npu_gemma_rms_norm", Sample(make(2, 8200), make(8200))
+    yield "npu_add_rms_norm_cast", Sample(make(2, 8200), make(2, 8200), make(8200))
+
+    query, key, _ = make(2, 19, 12, 72).split([8, 2, 2], 2)
+    for width, mode in [(72, "half"), (24, "interleave")]:
+        tables = make(1, 19, 1, width), make(1, 19, 1, width)
+        yield "npu_apply_rotary_pos_emb", Sample(query, key, *tables, "BSND", mode)
+    tables = make(19, 1, 72), make(19, 1, 72)
+    yield "npu_apply_rotary_pos_emb", Sample(query[0], key[0], *tables, "TND")
+
+    cache, positions = make(50, 72), make.integers(3, 19, high=50)
+    yield "_npu_rotary_embedding", Sample(positions[:2], query, key, 72, cache, True)
+    flat = query[0].flatten(1), key[0].flatten(1)
+    yield "npu_mrope", Sample(positions[0], *flat, cache, 72, rotary_mode="interleave")
+    yield "npu_mrope", Sample(positions, *flat, cache, 72, mrope_section=[20, 6, 10])
+    yield "npu_mrope", Sample(positions[:2], *flat, cache, 72, mrope_section=[20, 16])
+
+    key, value = make(4, 5, 400).split([3, 2], 1)
+    slots = make.exactly([7, -3, 0, 4], torch.int64)
+    yield (
+        "_npu_reshape_and_cache",
+        Sample(key, value, make(3, 3, 3, 400), make(3, 50, 3, 16), slots),
+    )
