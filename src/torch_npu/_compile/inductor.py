@@ -19,7 +19,7 @@ from torch_npu._compile.inlining import (
     fuse_for_kernels,
     reference_decompositions,
 )
-from torch_npu._compile.lowering import lower_graph, npu_index, to_backing
+from torch_npu._compile.lowering import lower_graph, npu_index, relabelers, to_backing
 from torch_npu._runtime.native import core
 
 _storage_id = torch._C._storage_id  # type: ignore[attr-defined]
@@ -97,7 +97,7 @@ class _OnBacking:
         return core().call_in_backing_scope(self.device, lambda: self._run(arguments))
 
     def _run(self, arguments: list[Any]) -> list[Any]:
-        lower, lift = core().to_backing, core().to_npu
+        lower, lift = relabelers()
         originals = {index: arguments[index] for index in self.returned_inputs}
         for index in self.npu_inputs:
             arguments[index] = lower(arguments[index])

@@ -17,6 +17,7 @@ from torch_npu import _aten
 from torch_npu._aten import policy
 from torch_npu._backing import backing
 from torch_npu._chip.scope import unjudged
+from torch_npu._ops._core.host_use import needs_host
 from torch_npu._runtime.native import core
 
 #: For each argument that holds npu tensors or names an npu: its name, and each item's device.
@@ -31,6 +32,21 @@ def npu_index(value: Any) -> int | None:
     if not isinstance(device, torch.device) or device.type != "npu":
         return None
     return core().current_device() if device.index is None else device.index
+
+
+@functools.cache
+def relabelers() -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor, int], Tensor]]:
+    """To the backing device and back, for real tensors that a graph takes to be on npu.
+
+    Memory-efficient attention leaves its seeds on the host, though its fake kernel says otherwise.
+    """
+    lower, lift = core().to_backing, core().to_npu
+    if backing().uses_host_memory:
+        return lower, lift
+    return (
+        lambda tensor: tensor if tensor.is_cpu else lower(tensor),
+        lambda tensor, device: tensor if tensor.is_cpu else lift(tensor, device),
+    )
 
 
 def to_backing(values: Any) -> Any:
@@ -179,12 +195,11 @@ def _bridge(op: OpOverload, placement: Placement) -> OpOverload:
             results = tree_map(torch.ops._c10d_functional.wait_tensor, results)
         return _one_to_backing(results) if isinstance(results, Tensor) else to_backing(results)
 
-    # A CUDA graph would replay the seed that it was captured with.
-    random = [torch.Tag.nondeterministic_seeded, torch.Tag.cudagraph_unsafe] * _is_random(op)
+    tags = [torch.Tag.needs_exact_strides]
+    tags += [torch.Tag.nondeterministic_seeded] * _is_random(op)
+    tags += [torch.Tag.cudagraph_unsafe] * needs_host(op)  # Inductor splits its graphs around these
     schema = str(op._schema)
-    _library.define(
-        name + schema[schema.index("(") :], tags=[torch.Tag.needs_exact_strides, *random]
-    )
+    _library.define(name + schema[schema.index("(") :], tags=tags)
     _library.impl(name, run, "CompositeExplicitAutograd")
     _library._register_fake(name, _on_fake_tensors(op))
     bridge: OpOverload = getattr(torch.ops.npu_bridge, name).default
@@ -203,5 +218,5 @@ def _to_npu(value: Any, devices: Sequence[int | None]) -> Any:
     if devices[0] is None:
         return value
     if isinstance(value, Tensor):
-        return core().to_npu(value, devices[0])
+        return relabelers()[1](value, devices[0])
     return torch.device("npu", devices[0])

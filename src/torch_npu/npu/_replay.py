@@ -40,13 +40,16 @@ class View:
     geometry: tuple[torch.Size, tuple[int, ...], int]
     is_conj: bool
     is_neg: bool
+    device: torch.device
+    storage_bytes: int
 
     @classmethod
     def of(cls, tensor: Tensor) -> "View":
         geometry = tensor.shape, tensor.stride(), int(tensor.storage_offset())
         bits = tensor.is_conj(), tensor.is_neg()
         with torch._C.DisableTorchFunction():
-            return cls(slot_of(tensor), tensor.data_ptr(), tensor.dtype, geometry, *bits)
+            memory = tensor.device, tensor.untyped_storage().nbytes()
+            return cls(slot_of(tensor), tensor.data_ptr(), tensor.dtype, geometry, *bits, *memory)
 
     def on(self, base: Tensor) -> Tensor:
         if base.dtype != self.dtype:
@@ -64,6 +67,14 @@ class Step:
     new_results: dict[int, View] = dataclasses.field(default_factory=dict)
     #: The storages that no later step needs.
     last_uses: list[Slot] = dataclasses.field(default_factory=list)
+    is_in_task_group: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class GraphStep:
+    """Several steps, as one graph of the backing device's."""
+
+    launch: Callable[[], None]
 
 
 class Flag:
@@ -88,15 +99,18 @@ class FlagStep:
     op: Literal["record", "wait", "reset"]
 
 
+AnyStep = Step | FlagStep | GraphStep
+
+
 class Replay:
-    def __init__(self, steps: Sequence[Step | FlagStep], kept: dict[Slot, Tensor]) -> None:
-        self._steps, self._kept, self._memory = steps, kept, dict(kept)
+    def __init__(self, steps: Sequence[AnyStep], kept: dict[Slot, Tensor]) -> None:
+        self._steps, self._kept, self.memory = steps, kept, dict(kept)
         self._position = 0
         self._stream = current_stream()
 
     def start(self) -> None:
         finish_paused(
-            lambda earlier: earlier._stream == self._stream or earlier._steps is self._steps
+            lambda earlier: earlier._stream == self._stream or earlier._kept is self._kept
         )
         with _turn:
             self.advance()
@@ -108,6 +122,8 @@ class Replay:
             for step in self._steps[self._position :]:
                 if isinstance(step, Step):
                     self._run(step)
+                elif isinstance(step, GraphStep):
+                    step.launch()
                 elif step.op == "record":
                     step.flag.set()
                 elif step.op == "reset":
@@ -129,15 +145,15 @@ class Replay:
         tensors = [results] if isinstance(results, Tensor) else tensors_among(results)
         for place, view in step.new_results.items():
             if view.slot in self._kept:
-                view.on(self._memory[view.slot]).copy_(tensors[place])
+                view.on(self.memory[view.slot]).copy_(tensors[place])
             else:
-                self._memory[view.slot] = tensors[place]
+                self.memory[view.slot] = tensors[place]
         for slot in step.last_uses:
-            del self._memory[slot]
+            del self.memory[slot]
 
     def _resolve(self, value: Any) -> Any:
         if isinstance(value, View):
-            return value.on(self._memory[value.slot])
+            return value.on(self.memory[value.slot])
         return [self._resolve(item) for item in value] if isinstance(value, list) else value
 
 

@@ -4,7 +4,7 @@ A chip records kernels without running them. Here they must run, so that Python 
 errors; `finish` then puts back what they overwrote.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,9 +17,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_npu._chip.scope import unjudged
 from torch_npu._chip.verdicts import report
 from torch_npu._runtime import trace
+from torch_npu._runtime.native import core
 from torch_npu.npu._capture_checks import CaptureChecks
+from torch_npu.npu._device_graphs import with_device_graphs
 from torch_npu.npu._host_reads import reads_values
-from torch_npu.npu._replay import FlagStep, Replay, Slot, Step, View, slot_of, tensors_among
+from torch_npu.npu._replay import (
+    AnyStep,
+    FlagStep,
+    Replay,
+    Slot,
+    Step,
+    View,
+    slot_of,
+    tensors_among,
+)
 from torch_npu.npu.devices import refuse_in_capture
 from torch_npu.utils.storage import bytes_of
 
@@ -33,6 +44,7 @@ class Tape(TorchDispatchMode):
     def __init__(self, checks: CaptureChecks) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.steps: list[Step | FlagStep] = []
+        self._joined: Sequence[AnyStep] = self.steps
         self.checks = checks
         #: Where the open task group began, and where the last one ended.
         self.group_start: int | None = None
@@ -149,8 +161,14 @@ class Tape(TorchDispatchMode):
                 self._kept[slot] = bytes_of(storage)
         self._overwritten.clear()
 
+    @unjudged
+    @trace.muted()
+    def prepare_replays(self) -> None:
+        self._joined = with_device_graphs(self.steps, self._kept)
+
     def replay(self) -> None:
-        Replay(self.steps, self._kept).start()
+        # The checks of streams must see each operator.
+        Replay(self.steps if core().is_traced() else self._joined, self._kept).start()
 
 
 class _CustomCall(TorchFunctionMode):

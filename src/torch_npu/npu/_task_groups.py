@@ -72,7 +72,10 @@ def graph_task_group_end(stream: torch.Stream) -> TaskGroup:
     if tape is None or tape.group_start is None:
         raise RuntimeError("graph_task_group_end() was called without graph_task_group_begin().")
     steps, tape.group_start, tape.group_end = tape.steps[tape.group_start :], None, len(tape.steps)
-    return TaskGroup([s for s in steps if isinstance(s, Step) and "empty" not in s.op._opname])
+    group = TaskGroup([s for s in steps if isinstance(s, Step) and "empty" not in s.op._opname])
+    for step in group.steps:
+        step.is_in_task_group = True
+    return group
 
 
 def graph_task_update_begin(stream: torch.Stream, handle: TaskGroup) -> None:

@@ -48,7 +48,7 @@ def is_current_stream_capturing() -> bool:
 
 
 def graph_pool_handle() -> Pool:
-    """A token for sharing memory. A graph here holds no temporaries, so there is none to share."""
+    """A token for sharing memory. Graphs here share none, which changes no result."""
     return 0, next(_pool_numbers)
 
 
@@ -87,6 +87,7 @@ class NPUGraph:
         if self.auto_dispatch_capture and self._updatable_steps():
             self._tape.steps[:0] = FlagStep(self._updated, "wait"), FlagStep(self._updated, "reset")
         self._tape.checks.judge_end()
+        self._tape.prepare_replays()
 
     def _stop(self, tape: Tape) -> None:
         core().set_capturing(False)
