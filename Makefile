@@ -2,9 +2,10 @@
 TORCH ?= 2.13.0
 VENV ?= .venv
 PYTHON ?= python3
+CUDA_VENV ?= .venv-cuda
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint generate benchmarks on-chip
+.PHONY: demo test test-cuda-host lint generate benchmarks on-chip
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -13,6 +14,10 @@ test: $(VENV)/.tools
 	$(BIN)/python -m compileall -q src  # many tests start Python, which may not write bytecode
 	$(BIN)/torch-npu build
 	$(BIN)/pytest -n auto -q
+
+# The CUDA backing's host code, on a CUDA build of torch and a stub driver. It needs no GPU.
+test-cuda-host: $(CUDA_VENV)/.tools-cuda
+	$(CUDA_VENV)/bin/python tests/cuda_host/stub -m pytest -n 2 -q tests/cuda_host
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -44,4 +49,10 @@ $(VENV)/.package: pyproject.toml
 
 $(VENV)/.tools: $(VENV)/.package requirements-dev.txt
 	$(BIN)/pip install -q torch==$(TORCH) -r requirements-dev.txt
+	touch $@
+
+$(CUDA_VENV)/.tools-cuda: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv $(CUDA_VENV)
+	$(CUDA_VENV)/bin/pip install -q --no-compile -c requirements-dev.txt \
+	  torch==2.14.1 hypothesis pytest pytest-xdist -e .
 	touch $@

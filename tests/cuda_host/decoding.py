@@ -1,0 +1,39 @@
+"""Calls of the size that a decoding step makes. The benchmark of host time uses them too."""
+
+import functools
+
+import torch
+
+from tests.cuda_host.samples import empty
+from torch_npu._ops import OPERATORS
+
+
+def one_launch_calls():
+    """Functions without arguments, by the name of the operator that they call."""
+    x, residual, gamma, beta = empty(8, 4096), empty(8, 4096), empty(4096), empty(4096)
+    query, key, value = empty(8, 48, 128).split([32, 8, 8], 1)
+    cos, sin, angles = empty(8, 1, 128), empty(8, 1, 128), empty(4096, 128)
+    caches, slots = (empty(64, 128, 8, 128), empty(64, 128, 8, 128)), empty(8, dtype=torch.int32)
+    flat = query.flatten(1), key.flatten(1)
+    positional = {
+        "npu_rms_norm npu_gemma_rms_norm": (x, gamma),
+        """npu_add_rms_norm npu_add_rms_norm_cast npu_add_rms_norm_v2
+        npu_add_rms_norm_v2_functional""": (x, residual, gamma),
+        "npu_layer_norm_eval": (x, [4096], gamma, beta),
+        "npu_add_layer_norm npu_deep_norm": (x, residual, gamma, beta),
+        """fast_gelu npu_fast_gelu npu_gelu npu_silu npu_silu_ npu_mish npu_swiglu npu_gelu_mul
+        npu_geglu npu_dynamic_quant""": (x,),
+        "npu_rotary_mul npu_interleave_rope": (query[None], cos[None], sin[None]),
+        "npu_apply_rotary_pos_emb": (query, key, cos, sin, "TND"),
+        "_npu_rotary_embedding": (slots, *flat, 128, angles, True),
+        "npu_mrope": (slots, *flat, angles, 128),
+        "_npu_reshape_and_cache": (key, value, *caches, slots),
+        "_npu_reshape_and_cache_siso": (key, caches[0], slots),
+    }
+    calls = {name: (args, {}) for names, args in positional.items() for name in names.split()}
+    calls["npu_scatter_pa_kv_cache"] = (key, value, *caches, slots), {"cache_mode": "Norm"}
+    calls["npu_scatter_pa_cache.value"] = (key, slots), {"key_cache": caches[0]}
+    return {
+        name: functools.partial(OPERATORS[name].overload, *args, **kwargs)
+        for name, (args, kwargs) in calls.items()
+    }
