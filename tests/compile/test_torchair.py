@@ -82,6 +82,16 @@ def test_npu_operators_can_be_searched_for_and_put_in():
     assert torch.ops.npu.npu_add_rms_norm.default in {node.target for node in seen}
 
 
+def test_a_rewritten_graph_has_gradients():
+    examples = [torch.empty(2, device="npu")]
+    torchair.register_replacement(lambda x: x.exp().log(), lambda x: x.clone(), examples)
+    x = torch.full((3,), 200.0, device="npu")  # exp overflows
+    weight = torch.ones(3, device="npu", requires_grad=True)
+    result = eagerly(lambda x, weight: x.exp().log() * weight)(x, weight)
+    result.sum().backward()
+    assert_close((result, weight.grad), (x, x))
+
+
 def test_a_pass_edits_the_graph():
     def sine_to_cosine(module, inputs, config):
         for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default):

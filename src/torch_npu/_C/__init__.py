@@ -42,7 +42,7 @@ def _construct_storage_from_data_pointer(
 ) -> torch.UntypedStorage:
     """A second storage on an npu's memory, which it does not keep alive."""
     index = devices.current_device() if device.index is None else device.index
-    borrowed = torch._C._construct_storage_from_data_pointer(
+    borrowed: Any = torch._C._construct_storage_from_data_pointer(
         data_ptr, backing().device(index), nbytes
     )
     return core().to_npu(storage.bytes_of(borrowed), index).untyped_storage()

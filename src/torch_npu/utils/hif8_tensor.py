@@ -24,13 +24,14 @@ class HiFloat8Tensor(Tensor):
             cls, data.shape, data.stride(), data.storage_offset(), dtype=dtype, device=data.device
         )
         self._data = data.view(torch.uint8)
-        return self  # type: ignore[return-value]
+        return self
 
     @classmethod
     def to_hifloat8(cls, tensor: Tensor) -> "HiFloat8Tensor":
         """Round `tensor` on the npu. Gradients pass through unchanged."""
         tensor = tensor if tensor.dtype in FLOATS else tensor.float()
-        return _Round.apply(tensor if tensor.device.type == "npu" else tensor.to("npu"))
+        tensor = tensor if tensor.device.type == "npu" else tensor.to("npu")
+        return _Round.apply(tensor)  # type: ignore[no-untyped-call]
 
     def from_hifloat8(self, dtype: torch.dtype | None = None) -> Tensor:
         return self.to(dtype or self.dtype, copy=True)
@@ -44,8 +45,8 @@ class HiFloat8Tensor(Tensor):
     def bfloat16(self) -> Tensor:
         return self.from_hifloat8(torch.bfloat16)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
-        return f"HiFloat8Tensor({self.detach().from_hifloat8()})"
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return f"HiFloat8Tensor({_values(self)})"
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]

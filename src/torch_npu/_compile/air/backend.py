@@ -36,11 +36,13 @@ def register_replacement(
     skip_duplicates: bool = False,
 ) -> Any:
     """From now on, put `replace_fn` wherever a compiled graph does what `search_fn` does."""
+    if trace_fn is pattern_matcher.fwd_only:
+        trace_fn = _trace_whole_operators
     return pattern_matcher.register_replacement(
         search_fn,
         replace_fn,
-        example_inputs,
-        _trace_whole_operators if trace_fn is pattern_matcher.fwd_only else trace_fn,
+        list(example_inputs),
+        trace_fn,
         _replacements,
         extra_check=extra_check,
         scalar_workaround=scalar_workaround,
