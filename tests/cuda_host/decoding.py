@@ -14,15 +14,19 @@ def one_launch_calls():
     query, key, value = empty(8, 48, 128).split([32, 8, 8], 1)
     cos, sin, angles = empty(8, 1, 128), empty(8, 1, 128), empty(4096, 128)
     caches, slots = (empty(64, 128, 8, 128), empty(64, 128, 8, 128)), empty(8, dtype=torch.int32)
+    scale, offset = empty(4096), empty(4096, dtype=torch.int8)
     flat = query.flatten(1), key.flatten(1)
     positional = {
         "npu_rms_norm npu_gemma_rms_norm": (x, gamma),
         """npu_add_rms_norm npu_add_rms_norm_cast npu_add_rms_norm_v2
-        npu_add_rms_norm_v2_functional""": (x, residual, gamma),
+        npu_add_rms_norm_v2_functional npu_add_rms_norm_dynamic_quant""": (x, residual, gamma),
+        "npu_rms_norm_quant": (x, gamma, beta, scale, offset),
+        "npu_rms_norm_quant_v2": (x, gamma, scale),
+        "npu_add_rms_norm_quant": (x, residual, gamma, scale, offset),
         "npu_layer_norm_eval": (x, [4096], gamma, beta),
         "npu_add_layer_norm npu_deep_norm": (x, residual, gamma, beta),
         """fast_gelu npu_fast_gelu npu_gelu npu_silu npu_silu_ npu_mish npu_swiglu npu_gelu_mul
-        npu_geglu npu_dynamic_quant""": (x,),
+        npu_geglu npu_clipped_swiglu npu_dynamic_quant""": (x,),
         "npu_rotary_mul npu_interleave_rope": (query[None], cos[None], sin[None]),
         "npu_apply_rotary_pos_emb": (query, key, cos, sin, "TND"),
         "_npu_rotary_embedding": (slots, *flat, 128, angles, True),
@@ -33,6 +37,9 @@ def one_launch_calls():
     calls = {name: (args, {}) for names, args in positional.items() for name in names.split()}
     calls["npu_scatter_pa_kv_cache"] = (key, value, *caches, slots), {"cache_mode": "Norm"}
     calls["npu_scatter_pa_cache.value"] = (key, slots), {"key_cache": caches[0]}
+    latent = empty(8, 1, 1, 576), empty(512), *empty(2, 8, 1, 1, 64), slots.long()
+    latent += empty(64, 128, 1, 64), empty(64, 128, 1, 512)
+    calls["npu_kv_rmsnorm_rope_cache_v2"] = latent, {"cache_mode": "PA"}
     return {
         name: functools.partial(OPERATORS[name].overload, *args, **kwargs)
         for name, (args, kwargs) in calls.items()

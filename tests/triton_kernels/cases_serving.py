@@ -44,3 +44,26 @@ def cases(make):
         "_npu_reshape_and_cache",
         Sample(key, value, make(3, 3, 3, 400), make(3, 50, 3, 16), slots),
     )
+
+    yield "npu_clipped_swiglu", Sample(make(5, 6, 70, std=5))
+    yield "npu_clipped_swiglu", Sample(make(5, 6, 70, std=5), dim=1, interleaved=False, limit=2.0)
+
+    x, residual, gamma, beta = make(5, 37), make(5, 37), make(37, std=9), make(37)
+    scale, offset = make.uniform(37, low=0.1), make.integers(1, high=5, dtype=torch.int8)
+    yield "npu_rms_norm_quant", Sample(x, gamma, beta, scale[:1], offset)
+    yield "npu_rms_norm_quant_v2", Sample(x, gamma, scale, div_mode=False)
+    yield "npu_add_rms_norm_quant", Sample(x, residual, gamma, scale, beta, beta)
+    yield "npu_add_rms_norm_dynamic_quant", Sample(x, residual, gamma)
+    yield (
+        "npu_add_rms_norm_dynamic_quant",
+        Sample(x, residual, gamma, smooth_scale1=scale, beta=beta),
+    )
+
+    inputs = make(2, 2, 3, 72), make(48), make(2, 1, 3, 24), make(1, 1, 3, 24)
+    for mode, index, leading in [
+        ("Norm", [[0, 1, -1], [3, 2, 0]], (2, 2, 4)),
+        ("PA", [7, 0, -1, 3, 4, 8], (3, 3, 2)),
+        ("PA_NZ", [7, 0, -1, 3, 4, 8], (3, 3, 2)),
+    ]:
+        rest = make.exactly(index, torch.int64), make(*leading, 24), make(*leading, 48)
+        yield "npu_kv_rmsnorm_rope_cache_v2", Sample(*inputs, *rest, cache_mode=mode)

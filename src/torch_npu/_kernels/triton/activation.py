@@ -158,3 +158,24 @@ def swiglu_backward(grad_output: Tensor, self: Tensor, dim: int) -> Tensor:
     out = self.new_empty(self.shape)
     _launch_over_halves(_swiglu_backward, self, dim, grad_output.contiguous(), out)
     return out
+
+
+@triton.jit
+def _clipped_swiglu(
+    x_ptr, out_ptr, alpha, limit, bias, rows, width, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+):
+    gate, value, _, at, inside = _halves(x_ptr, rows, width, ROWS, COLUMNS)
+    gate = tl.minimum(gate, limit, tl.PropagateNan.ALL)
+    value = tl.clamp(value, -limit, limit, tl.PropagateNan.ALL)
+    tl.store(out_ptr + at, gate * tl.sigmoid(alpha * gate) * (value + bias), mask=inside)
+
+
+@repeatable_kernel("npu_clipped_swiglu", applies=lambda x, limit: vectorizable(x) and limit >= 0)
+def clipped_swiglu(
+    x: Tensor, dim: int, alpha: float, limit: float, bias: float, interleaved: bool
+) -> Tensor:
+    out = _new_half(x, dim)
+    if interleaved:  # each pair of neighbours is a row of two halves
+        x, dim = x.reshape(-1, 2), -1
+    _launch_over_halves(_clipped_swiglu, x, dim, out, float(alpha), float(limit), float(bias))
+    return out

@@ -17,6 +17,13 @@ _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
 
 @triton.jit
+def place_in_cache(slot, at, strides, block_size, STRIP: tl.constexpr):
+    """Where a slot's values lie in [blocks, block size, rows, STRIP]."""
+    start = slot // block_size * strides[0] + slot % block_size * strides[1]
+    return start + at // STRIP * strides[2] + at % STRIP * strides[3]
+
+
+@triton.jit
 def _copy_token(
     slot, tokens_ptr, steps, cache_ptr, strides, block_size, width,
     SIZE: tl.constexpr, STRIP: tl.constexpr, BLOCK: tl.constexpr,
@@ -24,8 +31,7 @@ def _copy_token(
     """A token is rows of SIZE values, and its slot is rows of STRIP."""
     at = program(1) * BLOCK + tl.arange(0, BLOCK)
     source = program(0) * steps[0] + at // SIZE * steps[1] + at % SIZE * steps[2]
-    target = slot // block_size * strides[0] + slot % block_size * strides[1]
-    target += at // STRIP * strides[2] + at % STRIP * strides[3]
+    target = place_in_cache(slot, at, strides, block_size, STRIP)
     tl.store(cache_ptr + target, tl.load(tokens_ptr + source, mask=at < width), mask=at < width)
 
 

@@ -26,6 +26,28 @@ LEAST_ROWS = 17
 
 
 @triton.jit
+def to_int8(x):
+    within = tl.minimum(tl.maximum(tl.where(x == x, x, 0.0), -128.0), 127.0)
+    return (within + ROUNDER - ROUNDER).to(tl.int8)
+
+
+@triton.jit
+def magnitudes(x):
+    """They order as their bits do, with NaN on top, which a float maximum would drop."""
+    return x.to(tl.int32, bitcast=True) & 0x7FFFFFFF
+
+
+@triton.jit
+def scale_for(bits):
+    return tl.div_rn(tl.max(bits, 0).to(tl.float32, bitcast=True), 127.0)
+
+
+@triton.jit
+def in_steps_of(scale, x):
+    return to_int8(tl.where((scale > 0) & (scale < float("inf")), tl.div_rn(x, scale), 0.0))
+
+
+@triton.jit
 def _smoothed(x_ptr, smooth_ptr, at, width):
     x = load_float(x_ptr + at, at < width)
     if smooth_ptr is not None:
@@ -36,19 +58,16 @@ def _smoothed(x_ptr, smooth_ptr, at, width):
 @triton.jit
 def _dynamic_quant(x_ptr, smooth_ptr, out_ptr, scale_ptr, width, BLOCK: tl.constexpr):
     x_ptr, out_ptr = x_ptr + program(0) * width, out_ptr + program(0) * width
-    # Magnitudes order as their bits do, with NaN on top, which a float maximum would drop.
     largest = tl.zeros([BLOCK], tl.int32)
     for left in range(0, width, BLOCK):
         x = _smoothed(x_ptr, smooth_ptr, left + tl.arange(0, BLOCK), width)
-        largest = tl.maximum(largest, x.to(tl.int32, bitcast=True) & 0x7FFFFFFF)
-    scale = tl.div_rn(tl.max(largest, 0).to(tl.float32, bitcast=True), 127.0)
+        largest = tl.maximum(largest, magnitudes(x))
+    scale = scale_for(largest)
     tl.store(scale_ptr + program(0), scale)
     for left in range(0, width, BLOCK):
         at = left + tl.arange(0, BLOCK)
-        steps = tl.div_rn(_smoothed(x_ptr, smooth_ptr, at, width), scale)
-        steps = tl.where((scale > 0) & (scale < float("inf")), steps, 0.0)
-        whole = tl.minimum(tl.maximum(steps, -128.0), 127.0) + ROUNDER - ROUNDER
-        tl.store(out_ptr + at, whole.to(tl.int8), mask=at < width)
+        codes = in_steps_of(scale, _smoothed(x_ptr, smooth_ptr, at, width))
+        tl.store(out_ptr + at, codes, mask=at < width)
 
 
 @repeatable_kernel(

@@ -235,7 +235,8 @@ class TrainingCall(Call):
         )
         maximum, total = (self._loaded(given(n, statistic)) for n in ("softmax_max", "softmax_sum"))
         attended = Attended(mixed, maximum, total)
-        dq, dk, dv, dbias = attend_backward(self._problem(*self._given_stream()), attended, grad)
+        stream = self._given_stream() if self.keep_prob < 1 else (0, 0)  # reading it may wait
+        dq, dk, dv, dbias = attend_backward(self._problem(*stream), attended, grad)
 
         size = self.q.shape[-1]
         parts = {"query": dq[..., :size], "key": dk[..., :size], "value": dv}
