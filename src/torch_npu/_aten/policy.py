@@ -62,7 +62,7 @@ TABLE = (
     Row(
         "halves",
         """_cdist_forward _cdist_backward _pdist_forward _pdist_backward _ctc_loss
-        _ctc_loss_backward _dirichlet_grad binomial histogram _histogramdd_bin_edges
+        _ctc_loss_backward _dirichlet_grad histogram _histogramdd_bin_edges
         _histogramdd_from_bin_cts
 
         cholesky cholesky_inverse _cholesky_solve_helper geqrf ormqr triangular_solve _linalg_det
@@ -83,7 +83,7 @@ TABLE = (
     ),
     Row(
         "halves",
-        """_add_relu _add_relu_ avg_pool3d avg_pool3d_backward glu_jvp rrelu_with_noise
+        """_add_relu _add_relu_ avg_pool3d avg_pool3d_backward binomial glu_jvp rrelu_with_noise
         rrelu_with_noise_ multi_margin_loss multi_margin_loss_backward
         multilabel_margin_loss_forward multilabel_margin_loss_backward _sample_dirichlet
         _standard_gamma _standard_gamma_grad _upsample_bicubic2d_aa _upsample_bicubic2d_aa_backward
@@ -91,7 +91,7 @@ TABLE = (
         _upsample_lanczos2d_aa_backward""",
         backing="cpu",
     ),
-    Row(
+    Row(  # torch 2.14 has kernels for the first and the last
         "halves",
         "angle histc igamma igamma_ igammac igammac_ _embedding_bag_per_sample_weights_backward",
         backing="cuda",
