@@ -17,7 +17,7 @@ test: $(VENV)/.tools
 
 # The CUDA backing's host code, on a CUDA build of torch and a stub driver. It needs no GPU.
 test-cuda-host: $(CUDA_VENV)/.tools-cuda
-	$(CUDA_VENV)/bin/python tests/cuda_host/stub -m pytest -n 2 -q tests/cuda_host
+	$(CUDA_VENV)/bin/python tests/cuda_host/stub -m pytest -n 2 --dist worksteal -q tests/cuda_host
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -70,7 +70,7 @@ def _turn_both(
     if cache_ptr is None:
         angles = (cos_ptr, cos_strides, sin_ptr, sin_strides)
     else:
-        angles = (cache_ptr, cache_stride, length, positions_ptr, positions_strides, bounds)
+        angles = (cache_ptr, cache_stride, length, positions_ptr, positions_strides, bounds)  # type: ignore[assignment]
     CACHED: tl.constexpr = cache_ptr is not None
     if program(0) < query_tiles:
         query = (q_ptr, q_strides, new_q_ptr, new_q_strides, q_sizes)
