@@ -1,0 +1,13 @@
+# vllm-project/vllm-ascend#12025 | Ascend910B3 (assumed) | worked once they were contiguous
+import torch
+
+import torch_npu
+
+q = torch.randn(16, 4, 128).bfloat16().npu()
+k, v = torch.randn(16, 4, 256).bfloat16().npu().chunk(2, -1)
+mask = torch.ones(2048, 2048, dtype=torch.int8).triu(1).npu()
+lengths = {"actual_seq_lengths": [16], "actual_seq_lengths_kv": [16]}
+settings = {"num_heads": 4, "input_layout": "TND", "scale": 0.1, "sparse_mode": 3}
+torch_npu.npu_fused_infer_attention_score(
+    q, k.contiguous(), v.contiguous(), atten_mask=mask, **lengths, **settings
+)

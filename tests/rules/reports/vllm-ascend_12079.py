@@ -1,0 +1,11 @@
+# vllm-project/vllm-ascend#12079 | Ascend910B3 (assumed) | a pinned buffer was refilled while a non-blocking copy still read it
+import torch
+
+host, starts = (
+    torch.zeros(8, dtype=torch.int32).pin_memory(),
+    torch.zeros(8, dtype=torch.int32).npu(),
+)
+view = host.numpy()
+for step in range(2):
+    view[:] = step + 1
+    starts.copy_(host, non_blocking=True)
