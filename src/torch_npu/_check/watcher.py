@@ -8,11 +8,13 @@ from torch.overrides import TorchFunctionMode
 
 from torch_npu._check.format_flow import FOLLOWERS
 from torch_npu._check.locations import ForwardLines
+from torch_npu._chip import verdicts
 from torch_npu._chip.rules.aten import PRODUCTS, has_sparse
-from torch_npu._chip.rules.errors import rule_for
+from torch_npu._chip.rules.errors import ON_ANY_DEVICE, rule_for
 from torch_npu._chip.rules.fallbacks import falls_back
 from torch_npu._chip.scope import is_judged
 from torch_npu._chip.tables import aten_kernels, base_name
+from torch_npu._chip.tensors import tensors_in
 from torch_npu._chip.verdicts import judge, report
 from torch_npu._runtime.observers import set_observer
 from torch_npu._runtime.untraced import keep_untraced
@@ -28,6 +30,7 @@ class Watcher(TorchFunctionMode):
         self.forward_lines, self.on_call = forward_lines, on_call
         self.name = ""
         self.computed = False
+        self.refusals = 0
 
     def __enter__(self) -> "Watcher":
         set_observer("check", self._judge_kernel)
@@ -46,7 +49,7 @@ class Watcher(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
-        self.name, self.computed = name, False
+        self.name, self.computed, self.refusals = name, False, verdicts.refusals
         first_node = _next_node()
         try:
             result = func(*args, **kwargs)
@@ -63,9 +66,12 @@ class Watcher(TorchFunctionMode):
         return result
 
     def _judge_error(self, error: Exception, arguments: list[Any]) -> None:
-        id = rule_for(error)
-        # The words for a bad index name no device, and the CPU's kernels use them too.
-        if id and is_judged() and (self.computed or id != "index-range"):
+        if not (is_judged() and (id := rule_for(error))):
+            return
+        if id == "operator-arguments":
+            if verdicts.refusals == self.refusals:  # a rule of its own has a better fix
+                report(id, str(error), arguments)
+        elif id not in ON_ANY_DEVICE or self.computed or any(map(_is_npu, tensors_in(arguments))):
             report(id, arguments=arguments)
 
     def _judge_kernel(self, schema: torch.FunctionSchema, arguments: list[Any]) -> None:
@@ -79,6 +85,10 @@ class Watcher(TorchFunctionMode):
         if base_name(self.name) not in aten_kernels() and is_judged():
             what = f"{name} has no NPU kernel, so it runs on the CPU after a copy"
             report("cpu-fallback", what, arguments)
+
+
+def _is_npu(tensor: torch.Tensor) -> bool:
+    return tensor.device.type == "npu"
 
 
 keep_untraced(Watcher.__torch_function__, with_callees=True)

@@ -177,3 +177,16 @@ def _warn_of_base_format() -> None:
         "torch.npu.config.allow_internal_format is False, so it gets the base format.",
         stacklevel=2,
     )
+
+
+def has_aclnn_product(left: Tensor, right: Tensor) -> bool:
+    """Of the products with an internal format, only a plain matrix by an NZ weight has a kernel."""
+    formats = format_of(left), format_of(right)
+    if not any(format.is_internal for format in formats):
+        return True
+    if formats[0] == Format.FRACTAL_NZ or formats[1] != Format.FRACTAL_NZ:
+        return False
+    chip = chosen_chip()
+    if chip.family == "950":
+        return True
+    return chip.family != "910A" and right.dim() == 2 and right.dtype != torch.float32

@@ -37,6 +37,9 @@ class Breach(NamedTuple):
 #: It returns True if the user ignores that one.
 recorder: Callable[[Breach], bool | None] | None = None
 
+#: How many refusals the recorder has been given.
+refusals = 0
+
 #: What a predicate raises for arguments that make no sense, which the operator reports better.
 MALFORMED: tuple[type[Exception], ...] = (ArithmeticError, AttributeError, LookupError, ValueError)
 
@@ -160,8 +163,10 @@ def report(id: str, what: str = "", arguments: Sequence[Any] = ()) -> None:
 
 
 def _act_on(breach: Breach) -> None:
+    global refusals
     rule, chip = breach.rule, chosen_chip().name
     if recorder:
+        refusals += rule.kind == "refused"
         # An ignored refusal does what it would without the check, so that a fallback is taken.
         is_ignored = recorder(breach)
         if not (is_ignored and rule.kind == "refused" and _holds_unchecked(rule)):

@@ -11,8 +11,12 @@ from torch_npu._runtime.trace import Lane, Listener, Touch
 Clock = dict[Lane, int]
 
 
+def lane_of(stream: torch.Stream) -> Lane:
+    return stream.device_index, stream.stream_id
+
+
 def current_lane(device: int) -> Lane:
-    return device, torch.accelerator.current_stream(device).stream_id
+    return lane_of(torch.accelerator.current_stream(device))
 
 
 def is_hccl(lane: Lane) -> bool:

@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 
 from torch_npu._chip import chosen_chip
 from torch_npu._chip.declaration import RULES
-from torch_npu._chip.formats import format_of
+from torch_npu._chip.formats import format_of, has_aclnn_product
 from torch_npu._chip.options import options
 from torch_npu._chip.scope import is_judged
 from torch_npu._chip.tables import table
@@ -123,6 +123,9 @@ def _why_aclop(op: OpOverload, tensors: list[Tensor]) -> str | None:
         return "as it has only an aclop kernel"
     if when and options.jit_compile:
         return "as jit_compile=True makes it an aclop"
+    if op._opname in ("mm", "bmm"):
+        has_kernel = has_aclnn_product(*tensors[:2])
+        return None if has_kernel else "as no aclnn kernel multiplies these formats"
     is_upload = op._opname == "copy_" and tensors[1].is_cpu
     formats = (format_of(tensor) for tensor in tensors if tensor.device.type == "npu")
     if (when == "jit or format" or is_upload) and (

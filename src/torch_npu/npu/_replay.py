@@ -11,7 +11,10 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
 from torch_npu._chip.scope import unjudged
+from torch_npu._runtime import trace
+from torch_npu._runtime.clocks import Clocks, lane_of
 from torch_npu._runtime.observers import set_observer
+from torch_npu._runtime.trace import Lane
 from torch_npu.npu.devices import background_waits
 from torch_npu.npu.streams import Event, current_stream, stream, stream_waits
 
@@ -83,6 +86,23 @@ class Flag:
     def __init__(self) -> None:
         self.is_set = False
         self.event = Event()
+        #: Under `check`, the place of a replay's latest reset among the queued work.
+        self._last_reset: tuple[Clocks, Lane, int] | None = None
+
+    def reset_in_replay(self) -> None:
+        self.is_set = False
+        with trace.up_to_date() as listeners:
+            if clocks := next((one for one in listeners if isinstance(one, Clocks)), None):
+                lane = lane_of(current_stream())
+                self._last_reset = clocks, lane, clocks.tick(lane)
+
+    def may_yet_be_reset(self, on: torch.Stream) -> bool:
+        """Whether a chip could run a replay's reset after what is now queued on that stream."""
+        if self._last_reset is None:
+            return False
+        clocks, lane, tick = self._last_reset
+        with trace.up_to_date() as listeners:
+            return clocks in listeners and clocks.finished(lane, before=lane_of(on)) < tick
 
     def set(self, on: torch.Stream | None = None) -> None:
         with _turn:
@@ -127,7 +147,7 @@ class Replay:
                 elif step.op == "record":
                     step.flag.set()
                 elif step.op == "reset":
-                    step.flag.is_set = False
+                    step.flag.reset_in_replay()
                 elif step.flag.is_set:
                     step.flag.event.wait()
                 else:

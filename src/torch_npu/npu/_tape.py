@@ -13,9 +13,11 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-from torch_npu._chip.scope import unjudged
-from torch_npu._chip.verdicts import report
+from torch_npu._chip.declaration import RULES
+from torch_npu._chip.scope import is_judged, unjudged
+from torch_npu._chip.verdicts import holds, report
 from torch_npu._runtime import trace
 from torch_npu._runtime.native import core
 from torch_npu.npu._capture_checks import CaptureChecks
@@ -167,8 +169,22 @@ class Tape(TorchDispatchMode):
         self._joined = with_device_graphs(self.steps, self._kept)
 
     def replay(self) -> None:
+        if holds(RULES["replay-freed-input"]) and is_judged():
+            self._judge_inputs()
         # The checks of streams must see each operator.
         Replay(self.steps if core().is_traced() else self._joined, self._kept).start()
+
+    def _judge_inputs(self) -> None:
+        """A chip's graph holds only addresses, so what the tape alone keeps alive is gone there."""
+        with torch._C.DisableTorchFunction():
+            inputs = (slot for slot in self._kept if slot not in self._born)
+            freed = {slot for slot in inputs if _is_last_of_its_memory(self._kept[slot])}
+        for step in self.steps if freed else ():
+            # An update may have given the step another tensor since.
+            for view in tree_leaves(step.arguments) if isinstance(step, Step) else ():
+                if isinstance(view, View) and view.slot in freed:
+                    what = f"a replay runs {step.op} on a tensor that was freed after the capture"
+                    return report("replay-freed-input", what, [self._kept[view.slot]])
 
 
 class _CustomCall(TorchFunctionMode):
@@ -197,6 +213,12 @@ def _run_body(op: HigherOrderOperator, args: Any, kwargs: Any) -> Any:
     if DispatchKey.CompositeExplicitAutograd not in op.py_kernels:
         raise NotImplementedError(f"NPUGraph cannot capture the higher-order operator {op}")
     return op.py_kernels[DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
+
+
+def _is_last_of_its_memory(tensor: Tensor) -> bool:
+    storage = tensor.untyped_storage()  # which is the second user
+    users = torch._C._storage_Use_Count(storage._cdata)
+    return users <= 2 and tensor.device.type == "npu" and storage.nbytes() > 0
 
 
 def _has_kernel(op: OpOverload, key: str) -> bool:

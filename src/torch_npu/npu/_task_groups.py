@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
+from torch_npu._chip.verdicts import report
 from torch_npu.npu._replay import Flag, FlagStep, Step, View
 from torch_npu.npu._tape import Tape, by_name
+from torch_npu.npu.streams import current_stream
 
 __all__ = [
     "ExternalEvent",
@@ -32,8 +34,11 @@ class ExternalEvent:
         self._flag = Flag()
 
     def record(self, stream: torch.Stream | None = None) -> None:
-        if not self._is_captured("record"):
-            self._flag.set(stream)
+        if self._is_captured("record"):
+            return
+        if self._flag.may_yet_be_reset(stream or current_stream()):
+            report("replay-lost-event")
+        self._flag.set(stream)
 
     def wait(self, stream: torch.Stream | None = None) -> None:
         if self._is_captured("wait"):

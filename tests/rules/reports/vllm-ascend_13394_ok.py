@@ -13,4 +13,4 @@ def sample(probabilities):
 
 
 for _ in range(2):
-    sample(torch.rand(4, 256).npu())
+    sample(torch.rand(4, 256, device="npu"))

@@ -1,4 +1,4 @@
-"""What a chip cannot capture in a graph. `npu/_capture_checks.py` finds it."""
+"""What a chip cannot capture in a graph. `npu/_capture_checks.py` and a replay find it."""
 
 from collections.abc import Sequence
 
@@ -91,5 +91,40 @@ declare(
             "    with torch.npu.graph(torch.npu.NPUGraph()): torch.ones(1, device='npu')",
             level=1,
         ).but(level=2),
+    )
+)
+declare(
+    Rule(
+        "replay-freed-input",
+        "differs",
+        "a graph is replayed after a tensor that it captured was freed or replaced",
+        source="vllm-project/vllm-ascend#7473, #13902",
+        fix="Keep each input of the graph alive, and put new values into it with copy_.",
+        example=Call(
+            "x, graph = ones(4), torch.npu.NPUGraph()\n"
+            "with torch.npu.graph(graph): y = x * 2\n"
+            "x = x.copy_(ones(4)) if in_place else ones(4)\n"
+            "graph.replay()",
+            in_place=True,
+        ).but(in_place=False),
+    )
+)
+declare(
+    Rule(
+        "replay-lost-event",
+        "differs",
+        "an ExternalEvent is recorded while an earlier replay may yet reset it, so the next hangs",
+        source="vllm-project/vllm-ascend#4233, #12944",
+        fix="Let the recording stream, or the host, wait for the earlier replay first.",
+        example=Call(
+            "x, graph, side = ones(4), torch.npu.NPUGraph(), torch.npu.Stream()\n"
+            "event, current = torch.npu.ExternalEvent(), torch.npu.current_stream\n"
+            "with torch.npu.graph(graph): event.wait(current()); event.reset(current()); x += 1\n"
+            "for _ in range(2):\n"
+            "    if waits: side.wait_stream(current())\n"
+            "    graph.replay()\n"
+            "    event.record(side)",
+            waits=True,
+        ).but(waits=False),
     )
 )

@@ -6,6 +6,8 @@ from torch_npu._chip.declaration import Kind, Rule, declare
 from torch_npu._chip.examples import Call, Example
 
 _MESSAGES: dict[str, str] = {}
+#: The words for these name no device, and the CPU's kernels use them too.
+ON_ANY_DEVICE = ("index-range", "mismatched-shapes")
 
 
 def rule_for(error: Exception) -> str | None:
@@ -51,5 +53,32 @@ _error(
     Call("ones(2)[ones(1, dtype='int64') * index]", index=1).but(index=2),
     source="Ascend/pytorch, docs/zh/api/native_api, nll_loss",
     fix="Keep indices in range: a chip may fail at a later line, or give wrong numbers.",
+    kind="differs",
+)
+_error(
+    "host-tensors",
+    r"expected tensors on npu, but got them on",
+    "a fused operator with tensors that are not on an npu",
+    Call("torch_npu.npu_swiglu(x)", x="ones(2, 32)").but(x="torch.ones(2, 32)"),
+    source="vllm-project/vllm-omni#4992",
+    fix="Move them with .npu(), or choose the operator by the tensor's device.",
+)
+_error(
+    "mismatched-shapes",
+    r"shapes cannot be multiplied|must match the size of tensor|Sizes of tensors must match"
+    r"|first two dimensions of batch2",
+    "shapes that do not fit each other, which a chip may only report at a later line",
+    Call("ones(2, 4) @ ones(rows, 2)", rows=4).but(rows=3),
+    source="vllm-project/vllm-ascend#670 and #5297; InternLM/lmdeploy#2769",
+    fix="Correct the shapes, which the traceback gives.",
+)
+_error(
+    "operator-arguments",
+    # Only an operator's own checks give such words: see `raise_with_context` for other errors.
+    r"(?s)^_?npu_\w+: (?!.*(not implemented|called with))",
+    "arguments that do not fit a fused operator, which a chip refuses or reads in another way",
+    Call("torch_npu.npu_swiglu(ones(2, 32), dim)", dim=1).but(dim=2),
+    source="the operator's manual; vllm-project/vllm-ascend#12201; sgl-project/sglang#38499",
+    fix="Correct what the error names.",
     kind="differs",
 )

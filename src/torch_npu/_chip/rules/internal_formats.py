@@ -9,8 +9,9 @@ from torch import Tensor
 from torch_npu._chip import chosen_chip
 from torch_npu._chip.binding import overloads_of
 from torch_npu._chip.declaration import rule
-from torch_npu._chip.examples import Call
-from torch_npu._chip.formats import Format, format_of
+from torch_npu._chip.examples import Call, with_formats
+from torch_npu._chip.formats import Format, format_of, has_aclnn_product
+from torch_npu._chip.profiles import FROM_910B
 from torch_npu._chip.tables import table
 from torch_npu._chip.tensors import tensors_in
 
@@ -19,6 +20,7 @@ _CAST = (
     "torch.npu.config.allow_internal_format = True\n"
     "x = torch_npu.npu_format_cast(ones(32, 32), format)\n"
 )
+_PRODUCTS = ["aten::mm", "aten::bmm"]
 
 
 class _BaseFormatsOnly:
@@ -68,3 +70,35 @@ def _(operator: str, arguments: Mapping[str, Any]) -> object:
 def _(self: Tensor, src: Tensor) -> bool:
     """copy_ to an npu from or into a tensor that has an internal format"""
     return self.device.type == "npu" and _internal_format([self, src]) is not None
+
+
+@rule(
+    "internal-format-product",
+    operators=_PRODUCTS,
+    chips=["950"],
+    kind="refused",
+    source="Ascend/op-plugin, DO_MATMUL_COMPATIBILITY in utils/op_api_common.h",
+    fix="Cast only the weight to FRACTAL_NZ.",
+    example=Call(_CAST + "x @ ones(32, 32)", format=2).but(format=29),
+)
+def _(self: Tensor, mat2: Tensor) -> bool:
+    """a matrix product with an internal format, other than FRACTAL_NZ on the right"""
+    return _internal_format([self, mat2]) is not None and not has_aclnn_product(self, mat2)
+
+
+@rule(
+    "internal-format-vector",
+    operators=_PRODUCTS,
+    chips=FROM_910B,
+    kind="refused",
+    source="vllm-project/vllm-ascend#10014",
+    fix="Leave a weight of one row or one column in the ND format.",
+    example=Call(
+        with_formats("F.linear(ones(2, 32), torch_npu.npu_format_cast(ones(rows, 32), 29))"),
+        rows=2,
+    ).but(rows=1),
+)
+def _(self: Tensor, mat2: Tensor) -> bool:
+    """a matrix product with a FRACTAL_NZ weight of one row or one column"""
+    is_nz_vector = 1 in mat2.shape[-2:] and _internal_format([mat2]) == Format.FRACTAL_NZ
+    return is_nz_vector and has_aclnn_product(self, mat2)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_npu._chip.dtype_numbers import NAMES
 from torch_npu._chip.examples import Call
 from torch_npu._chip.limits import FLOATS, Limits
 from torch_npu._chip.profiles import A2_A3, ALL, FROM_910B
@@ -115,6 +116,18 @@ _v2.choices("drop_pad_mode row_idx_type", [0, 1], 2, **_FAKES)
 _v2.choices("expert_tokens_num_type", [0, 1, 2], 3, **_FAKES)
 _v2.choices("quant_mode", [-1], 1, chips=["310P"])
 _v2.dtypes("x", "float16 float32", chips=["310P"])
+
+
+@_v2.rule(
+    "packed-tokens",
+    "Pass x_dtype only for tokens that are already quantized.",
+    {"x_dtype": "torch_npu.float4_e2m1fn_x2"},
+    chips=["950"],
+    source="vllm-project/vllm-ascend#11924",
+)
+def _(x: Tensor, x_dtype: int | None) -> bool:
+    """npu_moe_init_routing_v2 with an x_dtype of float4 for tokens that are not packed in bytes"""
+    return NAMES.get(x_dtype or 0) == "float4_e2m1fn_x2" and x.itemsize > 1
 
 
 @_v2.rule("experts", "Route among fewer experts.", {"expert_num": 10241})

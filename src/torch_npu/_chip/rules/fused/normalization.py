@@ -151,6 +151,18 @@ def _(output_mask: list[bool] | None, smooth_scale1: Any, smooth_scale2: Any) ->
     )
 
 
+@_dynamic.rule(
+    "second-output",
+    "Pass output_mask=[True, False].",
+    {"output_mask": [True, True]},
+    chips=["950"],
+    source="vllm-project/vllm-ascend#9334",
+)
+def _(output_mask: list[bool] | None, smooth_scale2: Tensor | None) -> bool:
+    """npu_add_rms_norm_dynamic_quant with a second output, but no smooth_scale2"""
+    return bool(output_mask and output_mask[1]) and smooth_scale2 is None
+
+
 _quant = Limits.of(
     "npu_rms_norm_quant",
     call=Call(

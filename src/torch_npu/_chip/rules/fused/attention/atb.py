@@ -8,6 +8,7 @@ from torch_npu._chip.limits import Limits
 from torch_npu._chip.profiles import A2_A3, BEFORE_950
 
 _CACHES = dict.fromkeys(("key_cache", "value_cache"), "ones(2, 128, 2, 128)")
+_MASK = "ones(16, 16).triu(1)"
 _HEADS = {"num_heads": 2, "num_kv_heads": 2, "scale_value": 0.1}
 
 # These are all one operation of the library's.
@@ -26,6 +27,16 @@ flash = Limits.of(
 )
 flash.without_dtypes("query", "float32", "Cast to half precision, or use npu_fusion_attention.")
 flash.on_host("seq_len", source="vllm-project/vllm-ascend#6448", chips=A2_A3)
+flash.without_dtypes(
+    "mask",
+    "bool",
+    "Pass a mask in the query's dtype: with this one the kernel hangs.",
+    operators=["_npu_flash_attention"],
+    source="vllm-project/vllm-ascend#4410",
+    example=Call("torch_npu._npu_flash_attention", **flash.call.arguments, mask=_MASK).but(
+        mask=f"{_MASK}.bool()"
+    ),
+)
 
 paged = Limits.of(
     "_npu_paged_attention",
