@@ -165,6 +165,14 @@ _lack(
     fix="Use int64.",
 )
 _lack(
+    "zero-unsigned",
+    "zero_",
+    "uint64",
+    "x.zero_()",
+    source="vllm-project/vllm-ascend, patch_mamba_utils.py",
+    fix="Use int64.",
+)
+_lack(
     "float8-compute",
     "add sub mul div mm bmm addmm abs sum cat index index_select embedding gather",
     _FLOAT8,

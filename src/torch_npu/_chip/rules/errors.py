@@ -7,7 +7,7 @@ from torch_npu._chip.examples import Call, Example
 
 _MESSAGES: dict[str, str] = {}
 #: The words for these name no device, and the CPU's kernels use them too.
-ON_ANY_DEVICE = ("index-range", "mismatched-shapes")
+ON_ANY_DEVICE = ("index-range", "mismatched-shapes", "fill-mask-dtype")
 
 
 def rule_for(error: Exception) -> str | None:
@@ -71,6 +71,14 @@ _error(
     Call("ones(2, 4) @ ones(rows, 2)", rows=4).but(rows=3),
     source="vllm-project/vllm-ascend#670 and #5297; InternLM/lmdeploy#2769",
     fix="Correct the shapes, which the traceback gives.",
+)
+_error(
+    "fill-mask-dtype",
+    r"only supports boolean masks, but got mask with dtype (float|double|\S*(Half|BFloat16))",
+    "masked_fill with a mask of floats",
+    Call("ones(2).masked_fill(ones(2, dtype=dtype), 0)", dtype="'bool'").but(dtype="'float32'"),
+    source="Ascend/pytorch#45",
+    fix="Compare the mask, as in mask != 0, or add it.",
 )
 _error(
     "operator-arguments",
