@@ -10,6 +10,7 @@
 
 #include "device/Allocator.h"
 #include "device/Autocast.h"
+#include "device/DryRun.h"
 #include "device/Formats.h"
 #include "device/Forward.h"
 #include "device/Generator.h"
@@ -25,6 +26,7 @@
 namespace torch::jit {
 // From jit/python/pybind_utils.h, which takes longer to compile than the rest of the core.
 TORCH_PYTHON_API py::object toPyObject(c10::IValue value);
+TORCH_PYTHON_API c10::IValue toIValue(py::handle, const c10::TypePtr&, std::optional<int32_t>);
 } // namespace torch::jit
 
 namespace npu {
@@ -195,6 +197,85 @@ void bind_screens(py::module_& module) {
   module.def("nest_unjudged", [](int step) { return unjudged_depth += step; });
 }
 
+// `plan` answers with the results, or else the kernel runs. If it answers with a function, that is
+// given the kernel's results or its error's text, and may in turn answer with results.
+void call_as_planned(
+    const py::function& plan,
+    const c10::OperatorHandle& op,
+    torch::jit::Stack& stack,
+    dry_run::Kernel kernel,
+    bool takes_stand_in) {
+  const py::gil_scoped_acquire gil;
+  const size_t count = op.schema().arguments().size(), first = stack.size() - count;
+  py::object answer = plan(
+      c10::toString(op.operator_name()), by_name(op, torch::jit::last(stack, count)), takes_stand_in);
+  if (!py::isinstance<py::list>(answer)) {
+    const py::object then = std::exchange(answer, py::none());
+    try {
+      const py::gil_scoped_release released;
+      kernel();
+    } catch (const c10::Error& error) {
+      if (then.is_none() || (answer = then(error.what_without_backtrace())).is_none()) {
+        throw;
+      }
+    }
+    if (answer.is_none() && !then.is_none()) {
+      py::list results;
+      for (const c10::IValue& result : torch::jit::last(stack, stack.size() - first)) {
+        results.append(torch::jit::toPyObject(result));
+      }
+      answer = then(results);
+    }
+  }
+  if (!answer.is_none()) {
+    stack.resize(first);
+    for (const py::handle result : answer) {
+      const c10::Argument& declared = op.schema().returns().at(stack.size() - first);
+      stack.push_back(torch::jit::toIValue(result, declared.type(), std::nullopt));
+    }
+  }
+}
+
+void bind_dry_run(py::module_& module) {
+  // The hooks are leaked, like an observer.
+  module.def(
+      "start_dry_run",
+      [](py::function plan, py::function allocated, py::function may_overflow,
+         int64_t small_elements, const std::vector<std::string>& host_operators) {
+        const auto* hooks = new dry_run::Hooks{
+            [plan](const auto& op, auto& stack, auto kernel, bool takes_stand_in) {
+              call_as_planned(plan, op, stack, kernel, takes_stand_in);
+            },
+            [allocated](uintptr_t identity, int device, int64_t bytes) {
+              const py::gil_scoped_acquire gil;
+              allocated(identity, device, bytes);
+            },
+            [may_overflow](int device) {
+              const py::gil_scoped_acquire gil;
+              return may_overflow(device).cast<bool>();
+            },
+            small_elements};
+        dry_run::start(hooks, host_operators);
+      });
+  module.def("stop_dry_run", [] { dry_run::hooks = nullptr; });
+  module.def("nest_computing", [](int step) { return dry_run::computing_depth += step; });
+  module.def("take_freed", &dry_run::take_freed);
+  module.def("memory_identity", [](const at::Tensor& tensor) {
+    return reinterpret_cast<uintptr_t>(find_allocation(tensor.storage().data_ptr()));
+  });
+  const auto values_of = [](const at::Tensor& tensor) {
+    return on_npu(tensor) ? backing_storage(tensor.storage()) : tensor.storage();
+  };
+  module.def("is_stand_in", [values_of](const at::Tensor& tensor) {
+    return tensor.has_storage() && dry_run::is_stand_in(values_of(tensor));
+  });
+  module.def("set_stand_in", [values_of](const at::Tensor& tensor, bool stands_in) {
+    if (tensor.has_storage()) {
+      dry_run::set_stand_in(values_of(tensor), stands_in);
+    }
+  });
+}
+
 void bind_memory(py::module_& module) {
   module.def("idle_host_bytes", &page_cache::idle_bytes);
   module.def("memory_fraction", &memory_fraction);
@@ -284,6 +365,7 @@ PYBIND11_MODULE(npu_core, module) {
   });
   bind_screens(module);
   bind_trace(module);
+  bind_dry_run(module);
   bind_memory(module);
   bind_formats(module);
 

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "Backing.h"
+#include "DryRun.h"
 #include "PageCache.h"
 
 namespace npu {
@@ -52,6 +53,9 @@ class Ledger {
 void release_allocation(void* context) {
   const std::unique_ptr<Allocation> allocation(static_cast<Allocation*>(context));
   allocation->origin.note_freed();
+  if (dry_run::hooks) {
+    dry_run::note_freed(reinterpret_cast<uintptr_t>(context));
+  }
   ledger.with(allocation->device, [&](auto& account) {
     account.allocations.decrease(allocation->counted_bytes > 0);
     account.bytes.decrease(allocation->counted_bytes);
@@ -140,9 +144,16 @@ c10::DeviceAllocator* allocator() {
 }
 
 void check_capacity(c10::DeviceIndex device, size_t bytes) {
-  ledger.with(device, [&](auto& account) {
+  const auto has_room = [bytes](auto& account) {
     const size_t room = std::max<int64_t>(account.allowed_bytes() - account.bytes.current, 0);
-    const bool fits = bytes <= room;
+    return bytes <= room;
+  };
+  const dry_run::Hooks* dry = dry_run::hooks;
+  if (dry && (ledger.with(device, has_room) || dry->may_overflow(device))) {
+    return;
+  }
+  ledger.with(device, [&](auto& account) {
+    const bool fits = has_room(account);
     account.refusals += !fits;
     TORCH_CHECK_WITH(
         OutOfMemoryError, fits,
@@ -169,7 +180,11 @@ c10::DataPtr label(c10::Storage backing, c10::DeviceIndex device, int64_t format
   });
   void* data = backing.mutable_data();
   auto* allocation = new Allocation{std::move(backing), device, bytes, format};
-  return {data, allocation, &release_allocation, {kNpu, device}};
+  c10::DataPtr owner(data, allocation, &release_allocation, {kNpu, device});
+  if (const dry_run::Hooks* dry = dry_run::hooks; dry && bytes) {
+    dry->allocated(reinterpret_cast<uintptr_t>(allocation), device, bytes);
+  }
+  return owner;
 }
 
 c10::Storage uncounted_storage(c10::Storage backing, c10::DeviceIndex device) {

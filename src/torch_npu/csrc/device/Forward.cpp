@@ -7,6 +7,7 @@
 #include <atomic>
 #include <optional>
 
+#include "DryRun.h"
 #include "Generator.h"
 #include "HalfPrecision.h"
 #include "MaskedPut.h"
@@ -136,7 +137,8 @@ class Call {
       range->before(c10::str("npu:", static_cast<int>(device_), " ", op_.operator_name().name));
     }
     try {
-      run_backing_kernel();
+      const dry_run::Hooks* dry = dry_run::hooks.load(std::memory_order_acquire);
+      dry ? dry_run::run(*dry, op_, stack_, [this] { run_backing_kernel(); }) : run_backing_kernel();
     } catch (const c10::Error& error) {
       follow_written(); // it may have freed an argument's memory before it failed
       Widening::rethrow_for_npu(op_, error);
