@@ -11,6 +11,8 @@ ASCEND_HOME = Path(__file__).resolve().parent / "torch_npu" / "_stand_ins" / "as
 #: False inside the `torch-npu` command, which has to run where the device cannot start.
 starts_device = True
 
+_CHIPS_IN_A_SERVER = 8
+
 
 def autoload() -> None:
     """Start the device at the end of `import torch`, which a failure here must never break."""
@@ -45,13 +47,28 @@ def _led_by(folder: Path, path: str) -> str:
     return os.pathsep.join([str(folder), *others])
 
 
-def check_variables(folder: str) -> dict[str, str]:
+def check_variables(folder: str, dry_run: bool = False, ranks: int | None = None) -> dict[str, str]:
     """The environment in which a program, and every process that it starts, records findings."""
     return {
         **stand_in_variables(),
+        **({"TORCH_NPU_BACKING": "cpu"} if dry_run else {}),
+        **(_first_rank_of(ranks) if ranks else {}),
         "TORCH_NPU_CHECK": folder,
+        "TORCH_NPU_CHECK_DRY": str(ranks or "on") if dry_run else "",
         # The rules see eager calls only, and compiled code does the same mathematics.
         "TORCH_COMPILE_DISABLE": "1",
+    }
+
+
+def _first_rank_of(ranks: int) -> dict[str, str]:
+    """What torchrun would set."""
+    return {
+        "RANK": "0",
+        "LOCAL_RANK": "0",
+        "WORLD_SIZE": str(ranks),
+        "LOCAL_WORLD_SIZE": str(min(ranks, _CHIPS_IN_A_SERVER)),
+        "MASTER_ADDR": "localhost",
+        "MASTER_PORT": "29500",
     }
 
 

@@ -22,6 +22,8 @@ _report_text = pytest.StashKey[str]()
 _FLAG = {"action": "store_true"}
 #: The options of `torch-npu check`. Each one implies --npu-check.
 _CONTROLS: dict[str, dict[str, Any]] = {
+    "dry_run": {**_FLAG, "help": "keep the sizes, and skip the arithmetic and the memory"},
+    "ranks": {"metavar": "N", "type": int, "help": "in a dry run, play one rank of N"},
     "fail_on": {"metavar": "KIND", "help": "the mildest kind of finding that fails the run"},
     "strict": {**_FLAG, "help": "fail for any finding, or if no test used npu"},
     "ignore": {"action": "append", "metavar": "ID,...", "help": "rules whose findings to accept"},
@@ -73,7 +75,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         folder = tempfile.TemporaryDirectory(prefix="torch-npu-check-")
         early_config.add_cleanup(folder.cleanup)
         early_config.stash[_folder] = Path(folder.name)
-        os.environ.update(_torch_npu_entry.check_variables(folder.name))
+        dry_run = options.npu_dry_run, options.npu_ranks
+        os.environ.update(_torch_npu_entry.check_variables(folder.name, *dry_run))
     try:
         import torch_npu  # noqa: F401
     except ValueError as wrong_setting:
@@ -125,7 +128,8 @@ def pytest_terminal_summary(
 
 
 def _controls(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in _CONTROLS if (value := getattr(options, f"npu_{name}"))}
+    values = {name: getattr(options, f"npu_{name}") for name in _CONTROLS}
+    return {name: value for name, value in values.items() if value or type(value) is int}
 
 
 def _checks(options: argparse.Namespace) -> bool:

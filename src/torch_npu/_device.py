@@ -33,9 +33,14 @@ def start() -> None:
     _register(chosen)
     _prepare_first_use(chosen)
     if folder := settings().check_folder:
-        from torch_npu._check.recorder import record_this_process
+        from torch_npu._check.recorder import Recorder, record_this_process
 
-        record_this_process(folder)
+        recorder = Recorder(folder)
+        if settings().dry_run:
+            from torch_npu._check.dry_run.session import make_dry
+
+            make_dry(recorder, settings().dry_run_ranks)
+        record_this_process(recorder)
     elif settings().sanitizer:
         from torch_npu.npu._sanitizer import enable_npu_sanitizer
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from torch_npu._check import statements
+from torch_npu._check.dry_run.session import make_dry
 from torch_npu._check.program import Program
 from torch_npu._check.recorder import Recorder
 
@@ -23,7 +24,10 @@ def in_this_process(configure, monkeypatch):
         linecache.clearcache()
         statements._by_line.cache_clear()
         configure(TORCH_NPU_SOC=variables["TORCH_NPU_SOC"])
-        with Recorder(Path(variables["TORCH_NPU_CHECK"])):
+        recorder = Recorder(Path(variables["TORCH_NPU_CHECK"]))
+        if variables["TORCH_NPU_CHECK_DRY"]:
+            make_dry(recorder)
+        with recorder:
             try:
                 runpy.run_path(program.scripts[0])
             except SystemExit as exit:

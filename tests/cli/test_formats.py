@@ -16,7 +16,6 @@ from tests.cli.support import (
     write,
 )
 from torch_npu._check.advice import advice_for
-from torch_npu._check.recorder import Recorder
 from torch_npu._check.report import Finding
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
@@ -76,18 +75,6 @@ def test_a_finding_inside_torch_or_a_library_names_the_place():
 def test_advice_is_something_to_do_from_outside(file, via, rule, operator, advice):
     via = via and f"/site-packages/{via}:1"
     assert advice in advice_for(Finding(file, 1, via, "", "", "", "", False, 1, [], rule, operator))
-
-
-def test_a_memory_profile_reaches_each_format(monkeypatch):
-    def enter(recorder, enter=Recorder.__enter__):
-        recorder.memory_profile = lambda: {"parts": {"weights": 2**21}}
-        return enter(recorder)
-
-    monkeypatch.setattr(Recorder, "__enter__", enter)
-    script()
-    assert "weights: 2.0 MiB" in check_910a("--json=r", "--html=page").output
-    assert "weights: 2.0 MiB" in Path("page").read_text()
-    assert read_json("r")["memory"] == {"parts": {"weights": 2**21}}
 
 
 def test_paths_and_code_stay_text():

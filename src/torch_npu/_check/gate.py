@@ -19,6 +19,8 @@ from torch_npu._check.report import Report
 from torch_npu._check.settings import GateSettings
 from torch_npu._chip import Chip, chip_in
 
+MOST_RANKS = 2**16
+
 
 class Gate:
     """Takes the options by their names. Making one verifies them, so that no run is wasted."""
@@ -34,9 +36,16 @@ class Gate:
         update_baseline: bool = False,
         show_all: bool = False,
         github: bool = False,
+        dry_run: bool = False,
+        ranks: int | None = None,
         option_prefix: str = "--",
         **files: str | None,
     ) -> None:
+        if ranks is not None and not dry_run:
+            raise CheckError("--ranks needs --dry-run. To run real ranks, check a launcher.")
+        if ranks is not None and not 1 <= ranks <= MOST_RANKS:
+            raise CheckError(f"--ranks must be from 1 to {MOST_RANKS}, not {ranks}")
+        self.dry_run, self.ranks = dry_run, ranks
         self.chips = _chips(soc)
         self.settings = GateSettings.load(ignore, fail_on, strict, baseline)
         self.destinations = Destinations(files, reserved=self.settings.baseline)
@@ -60,6 +69,8 @@ class Gate:
         return self.judge(reports, errors)
 
     def judge(self, reports: list[Report], errors: Iterable[str] = ()) -> Outcome:
+        for report in reports:
+            report.dry_run, report.ranks = self.dry_run, self.ranks
         outcome = Outcome(
             reports, self.settings, list(errors), [], self.show_all, self.option_prefix
         )
@@ -83,7 +94,8 @@ class Gate:
             prefix="torch-npu-check-", ignore_cleanup_errors=True
         ) as folder:
             share_ignores(self.settings.ignore, Path(folder))
-            variables = _torch_npu_entry.check_variables(folder) | {"TORCH_NPU_SOC": chip.name}
+            variables = _torch_npu_entry.check_variables(folder, self.dry_run, self.ranks)
+            variables["TORCH_NPU_SOC"] = chip.name
             status = program.run(variables, keep_off_stdout=self.destinations.has_stdout)
             return Report.read(Path(folder), chip, status)
 

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 from torch_npu._backing import backing
 from torch_npu._check.ignores import Ignores
 from torch_npu._check.locations import ForwardLines, Location, current_location
-from torch_npu._check.memory import CapacityWatcher, MemoryProfile
+from torch_npu._check.memory import CapacityWatcher, DryRunNote, MemoryProfile
 from torch_npu._check.ordering import OrderWatcher
 from torch_npu._check.report import EXAMPLES_KEPT, Finding
 from torch_npu._chip import verdicts
@@ -44,6 +44,7 @@ class Recorder:
         ]
         #: Asked at each save. A watcher that follows allocations sets it.
         self.memory_profile: Callable[[], MemoryProfile | None] = lambda: None
+        self.dry_run_notes: Callable[[], list[DryRunNote]] = list
         self._entered = contextlib.ExitStack()
         self._ignores = Ignores(folder)
         self._reset()
@@ -89,12 +90,15 @@ class Recorder:
             self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
             # The program may reset its peak figures, so keep the largest ever seen.
             peaks = map(torch.accelerator.max_memory_allocated, range(backing().npu_count))
-            self._peak_memory = max([self._peak_memory, *peaks])
+            memory = self.memory_profile()
+            followed = memory["timeline"] if memory else []
+            self._peak_memory = max([self._peak_memory, *peaks, *followed])
             record = {
                 "final": final,
                 "used_npu": self._used_npu or bool(self._peak_memory or self._findings),
                 "peak": self._peak_memory,
-                "memory": self.memory_profile(),
+                "memory": memory,
+                "dry_run_notes": self.dry_run_notes(),
                 "findings": [vars(finding) for finding in self._findings.values()],
             }
             if self.folder.is_dir():  # a daemon process can outlive the check
@@ -134,8 +138,8 @@ class Recorder:
         self._lock: threading.RLock = threading.RLock()
 
 
-def record_this_process(folder: Path) -> None:
-    recorder = Recorder(folder).__enter__()
+def record_this_process(recorder: Recorder) -> None:
+    recorder.__enter__()
     atexit.register(recorder.__exit__, None, None, None)
     # A forked worker leaves through os._exit, which skips atexit.
     multiprocessing.util.register_after_fork(

@@ -6,7 +6,7 @@ import linecache
 from pathlib import Path
 from typing import Any
 
-from torch_npu._check.memory import MemoryProfile
+from torch_npu._check.memory import DryRunNote, MemoryProfile
 from torch_npu._chip import Chip, capacity
 
 EXAMPLES_KEPT = 3
@@ -62,6 +62,10 @@ class Report:
     used_npu: bool = True
     #: A process that used npu ended without its last save, so counts and the peak may be low.
     cut_short: bool = False
+    dry_run: bool = False
+    #: How many ranks the dry run played one of.
+    ranks: int | None = None
+    dry_run_notes: list[DryRunNote] = dataclasses.field(default_factory=list)
 
     @property
     def capacity(self) -> int:
@@ -79,6 +83,11 @@ class Report:
         nothing: dict[str, Any] = {"peak": 0, "memory": None}
         fullest = max(records, key=lambda record: record["peak"], default=nothing)
         users = [record for record in records if record["used_npu"]]
+        notes: dict[tuple[Any, ...], DryRunNote] = {}
+        for note in (note for record in records for note in record.get("dry_run_notes", ())):
+            place = note["file"], note["line"], note["via"], note["what"]
+            if (first := notes.setdefault(place, note)) is not note:
+                first["count"] += note["count"]
         return cls(
             chip,
             [merged[key] for key in sorted(merged)],
@@ -87,4 +96,5 @@ class Report:
             fullest["memory"],
             used_npu=bool(users),
             cut_short=not all(record["final"] for record in users),
+            dry_run_notes=list(notes.values()),
         )

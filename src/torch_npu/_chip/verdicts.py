@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from torch_npu._chip import chosen_chip
 from torch_npu._chip.binding import Binding, bindings_of
 from torch_npu._chip.declaration import ANY, EVENTS, RULES, Rule, When
-from torch_npu._chip.scope import is_judged, unjudged
+from torch_npu._chip.scope import is_judged, predicates, unjudged
 from torch_npu._chip.tensors import is_traced, tensors_in
 from torch_npu._runtime.deferred import Deferred
 from torch_npu._runtime.discovery import import_all
@@ -107,7 +107,7 @@ def judge(operator: str, arguments: Mapping[str, Any], computes: bool = False) -
     if not (bindings and is_judged()):
         return []
     breaches = []
-    with unjudged, torch._C.DisableTorchFunction():
+    with unjudged, predicates, torch._C.DisableTorchFunction():
         # A rule that is new may read values and sizes, which a tracer does not have.
         traced = any(map(is_traced, tensors_in(arguments.values())))
         for binding in bindings:

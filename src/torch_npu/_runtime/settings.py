@@ -21,11 +21,15 @@ class Settings(NamedTuple):
     tune_bank: Path
     #: Where `torch-npu check` collects findings. It sets this for the program that it runs.
     check_folder: Path | None
+    #: Likewise for `--dry-run` and `--ranks`.
+    dry_run: bool
+    dry_run_ranks: int | None
     sanitizer: bool
 
     @classmethod
     def parse(cls, environ: Mapping[str, str]) -> "Settings":
         bank = environ.get("TUNE_BANK_PATH", "").strip()
+        dry_run = environ.get("TORCH_NPU_CHECK_DRY", "")
         return cls(
             backing=choice(environ, "TORCH_NPU_BACKING", ("cpu", "cuda", "off")),
             visible_devices=None if (ids := listed_devices(environ)) is None else tuple(ids),
@@ -35,6 +39,8 @@ class Settings(NamedTuple):
             or "error",
             tune_bank=Path(bank).expanduser() if bank else cache_folder() / "bank",
             check_folder=Path(findings) if (findings := environ.get("TORCH_NPU_CHECK")) else None,
+            dry_run=bool(dry_run),
+            dry_run_ranks=int(dry_run) if dry_run.isdecimal() else None,
             sanitizer=environ.get("TORCH_NPU_SANITIZER", "").strip() not in ("", "0"),
         )
 

@@ -18,6 +18,8 @@ from torch_npu._check.report import KINDS
     multiple=True,
     help="A chip to check for. Repeat it for several. The default is TORCH_NPU_SOC.",
 )
+@click.option("--dry-run", is_flag=True, help="Keep the sizes, and skip the arithmetic and memory.")
+@click.option("--ranks", metavar="N", type=int, help="In a dry run, play one rank of N.")
 @click.option(
     "--fail-on",
     metavar="|".join(KINDS),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from torch_npu._check.formats import layout
+from torch_npu._check.formats import layout, memory
 from torch_npu._check.outcome import Outcome
 
 OPENING = r"<!doctype html>.*<title>torch-npu check: "
@@ -15,4 +15,4 @@ def as_html(outcome: Outcome) -> str:
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(outcome=outcome, layout=layout)
+    return environment.from_string(template).render(outcome=outcome, layout=layout, dry=memory)

@@ -4,6 +4,7 @@ import collections
 from typing import NamedTuple
 
 from torch_npu._check.advice import advice_for
+from torch_npu._check.formats.memory import size
 from torch_npu._check.outcome import Outcome
 from torch_npu._check.project import path_in_library
 from torch_npu._check.report import KINDS, Finding, Report
@@ -88,12 +89,8 @@ def headline(report: Report) -> str:
 
 
 def peak(report: Report) -> str:
-    used = "at least " * report.cut_short + mebibytes(report.peak_memory)
+    used = "at least " * report.cut_short + size(report.peak_memory)
     return f"Peak device memory: {used} of {report.capacity / 2**20:,.0f} MiB"
-
-
-def mebibytes(size: int) -> str:
-    return f"{size / 2**20:,.1f} MiB"
 
 
 def folded_count(lines: list[Line]) -> str:

@@ -1,0 +1,1 @@
+"""Runs a program at its real sizes, without the arithmetic or the memory."""
