@@ -45,7 +45,7 @@ def protect(patches: Patches, noted: notes.Notes) -> None:
         "shutil:rmtree": files.remove_tree,
     }.items():
         for target in targets.split():
-            patches.wrap(target, wrapper)
+            patches.wrap(target, wrapper, with_aliases=target.startswith("safetensors"))
 
 
 class _Files:
