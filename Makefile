@@ -5,7 +5,7 @@ PYTHON ?= python3
 CUDA_VENV ?= .venv-cuda
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-cuda-host lint generate benchmarks on-chip
+.PHONY: demo test test-cuda-host lint generate benchmarks on-chip projects
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -41,6 +41,10 @@ on-chip: $(VENV)/.package
 	TORCH_NPU_BACKING=off $(BIN)/python tools/rule_examples.py > $(VENV)/rules.json
 	RULE_EXAMPLES=$(VENV)/rules.json $(PYTHON) -m pytest -q tests/rules/test_on_this_chip.py \
 	  $$(grep -L -E 'torch_npu\._|torch_npu import _|configure' tests/ops/test_*.py)
+
+# Other people's projects, unedited, each in an environment of its own. See docs/projects.md.
+projects:
+include $(wildcard projects/*/project.mk)
 
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

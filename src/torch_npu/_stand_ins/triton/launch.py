@@ -1,5 +1,6 @@
 """Runs a kernel on the tensors' own memory, and lets an NPUGraph capture the launch."""
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable
@@ -65,6 +66,16 @@ def _calling(call: Callable[..., Any]) -> Callable[..., Any]:
     return call_prepared
 
 
+def _by_name(look_up: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    known: dict[str, Any] = {}
+
+    def remembered(dtype: Any) -> Any:
+        name = dtype.scalar.name
+        return known[name] if name in known else known.setdefault(name, look_up(dtype))
+
+    return remembered
+
+
 def install() -> None:
     executor = interpreter.GridExecutor
     # An npu address is a host address. Copies would also break kernels that keep tables of them.
@@ -72,5 +83,9 @@ def install() -> None:
     executor._restore_args_dev = lambda *_: None
     executor.__call__ = _launching(executor.__call__)
     interpreter.InterpretedFunction.__call__ = _calling(interpreter.InterpretedFunction.__call__)
+    # A table is built at each call of the first. The second's result is used in debug mode only.
+    interpreter._get_np_dtype = _by_name(interpreter._get_np_dtype)
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     _library.define("_triton_launch(Tensor(a!)[] tensors, int launch) -> ()")
     _library.impl("_triton_launch", lambda tensors, index: _captured[index](tensors), "PrivateUse1")
