@@ -12,6 +12,7 @@ from torch_npu._runtime.native.cache import find_built
 from torch_npu._runtime.native.compiler import NoCompiler, compiler_version
 from torch_npu._runtime.native.targets import all_targets
 from torch_npu._runtime.settings import cache_folder, settings
+from torch_npu.cli.placeholder import SUMMARY as PLACEHOLDER
 
 
 @click.command()
@@ -64,8 +65,9 @@ def _compiled() -> str:
 
 
 def _package() -> str:
-    installed = {dist.name.lower().replace("_", "-") for dist in importlib.metadata.distributions()}
-    if "torch-npu" in installed:
+    listed = (dist.metadata for dist in importlib.metadata.distributions())
+    namesakes = [one for one in listed if one["Name"].lower().replace("_", "-") == "torch-npu"]
+    if any(one.get_all("Summary") != [PLACEHOLDER] for one in namesakes):
         raise RuntimeError(
             "Huawei's torch-npu is installed too, and both write the folder torch_npu. Run "
             "`pip uninstall torch-npu torch-npu-anywhere`, then install the one that you want."
