@@ -7,8 +7,8 @@ from tests.support import cpu_backing_only, run_python
 
 @cpu_backing_only
 def test_kernels_written_for_triton_ascend():
-    cases = str(Path(__file__).with_name("triton_cases.py"))
-    code = f"import pytest; raise SystemExit(pytest.main(['-q', {cases!r}]))"
+    cases = [str(file) for file in sorted(Path(__file__).parent.glob("*_cases.py"))]
+    code = f"import pytest; raise SystemExit(pytest.main(['-q', *{cases!r}]))"
     done = run_python(code, check=False, **stand_in_variables())
     assert done.returncode == 0, done.stdout + done.stderr
 

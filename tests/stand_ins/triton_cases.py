@@ -9,6 +9,11 @@ from triton.language.extra.cann import extension
 from triton.runtime.errors import InterpreterError
 
 
+@pytest.fixture(autouse=True, params=["compiled", "interpreted"])
+def _each_way(request, monkeypatch):
+    monkeypatch.setattr(triton.knobs.runtime, "debug", request.param == "interpreted")
+
+
 @triton.jit
 def apply(x_pointer, y_pointer, function: tl.constexpr, n: tl.constexpr):
     places = tl.arange(0, n)

@@ -23,7 +23,7 @@ def _(original: Function, *args: Any, **kwargs: Any) -> tuple[int, int]:
 
 @patch("triton:runtime.interpreter")
 def _(triton: Any) -> None:
-    """Only with the stand-ins. Triton 3.6 to 3.8's interpreter stands in for triton-ascend."""
+    """Only with the stand-ins. Triton 3.6 to 3.8 stands in for triton-ascend."""
     is_known = triton.__version__.startswith(("3.6.", "3.7.", "3.8."))
     if _on_the_host() and is_known and triton.knobs.runtime.interpret:
         from torch_npu._stand_ins.triton import install

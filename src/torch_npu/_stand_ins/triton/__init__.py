@@ -1,4 +1,4 @@
-"""A stand-in for triton-ascend: stock Triton's interpreter, taught its dialect."""
+"""A stand-in for triton-ascend: stock Triton's interpreter, taught its dialect, and a compiler."""
 
 import sys
 

@@ -11,12 +11,13 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from torch_npu._stand_ins.triton.arithmetic import handle_of, tensor_of, values_of
+from torch_npu._stand_ins.triton.compiler.program import Value
 
 
 def _arange(semantic: Any, start: int, end: int, *, ret_ty: Any = None) -> Any:
     if not (isinstance(start, int) and isinstance(end, int) and 0 <= start < end < 2**31):
         raise ValueError(f"arange needs constants with 0 <= start < end, but got {start}, {end}")
-    return tensor_of(handle_of(np.arange(start, end), tl.int32), [end - start])
+    return tensor_of(semantic.builder.create_make_range(None, start, end), [end - start])
 
 
 def _with_overflow_mode(cast: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,12 +42,14 @@ def _saturated(tensor: Any, dtype: Any) -> Any:
     return tensor_of(handle_of(within, dtype), tensor.shape)
 
 
-def _is_block(value: Any) -> bool:
-    return isinstance(value, tl.tensor) and value.type.is_block()
+def _has_no_truth(value: Any) -> bool:
+    """A block, or a scalar of a kernel that is being compiled."""
+    is_tensor = isinstance(value, tl.tensor)
+    return is_tensor and (value.type.is_block() or isinstance(value.handle, Value))
 
 
 def _logical(is_and: bool, left: Any, right: Callable[[], Any]) -> Any:
-    if _is_block(left):
+    if _has_no_truth(left):
         return left.logical_and(right()) if is_and else left.logical_or(right())
     if bool(left) == is_and:
         return right()
@@ -54,7 +57,7 @@ def _logical(is_and: bool, left: Any, right: Callable[[], Any]) -> Any:
 
 
 def _negated(value: Any) -> Any:
-    return value == 0 if _is_block(value) else not value
+    return value == 0 if _has_no_truth(value) else not value
 
 
 class _ElementwiseLogic(ast.NodeTransformer):

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import triton
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 from triton.runtime import interpreter
 
 from torch_npu._runtime.native import core
+from torch_npu._stand_ins.triton import compiler
 
 #: The interpreter keeps the running program's ids in a global.
 _one_at_a_time = threading.RLock()
@@ -24,6 +26,8 @@ _library = torch.library.Library("npu", "FRAGMENT")
 def _launching(run: Callable[..., None]) -> Callable[..., None]:
     def now(executor: Any, args: Any, kwargs: Any) -> None:
         with _one_at_a_time:
+            if not triton.knobs.runtime.debug and compiler.launch(executor, args, kwargs):
+                return
             _prepared.clear()
             try:
                 run(executor, *args, **kwargs)

@@ -10,20 +10,26 @@ from triton.runtime.interpreter import interpreter_semantic
 
 from torch_npu._stand_ins import no_other_names
 from torch_npu._stand_ins.triton.arithmetic import Array, handle_of, tensor_of, values_of
+from torch_npu._stand_ins.triton.compiler.operations import Emitter
 
 __getattr__ = no_other_names("triton.language.extra.cann.libdevice")
 
+_PREDICATES = ("isinf", "isnan", "signbit")
 
-def _elementwise(formula: Callable[..., Array]) -> Callable[..., Any]:
+
+def _elementwise(name: str, formula: Callable[..., Array]) -> Callable[..., Any]:
     def function(*operands: Any) -> Any:
         tensors = [interpreter_semantic.to_tensor(operand) for operand in operands]
         floats = [tensor for tensor in tensors if tensor.dtype.is_floating()]
         if not floats:
-            raise TypeError(f"libdevice's {formula.__name__} takes floats, not {tensors[0].dtype}")
+            raise TypeError(f"libdevice's {name} takes floats, not {tensors[0].dtype}")
+        blocks = [tensor for tensor in floats if tensor.shape]
+        dtype = tl.int1 if name in _PREDICATES else (blocks or floats)[0].dtype
+        if isinstance(builder := interpreter_semantic.builder, Emitter):
+            value = builder.function(name, dtype, *(tensor.handle for tensor in tensors))
+            return tensor_of(value, value.shape)
         with np.errstate(all="ignore"):
             values = formula(*(values_of(x.handle).astype(np.float64) for x in tensors))
-        blocks = [tensor for tensor in floats if tensor.shape]
-        dtype = tl.int1 if values.dtype == np.bool_ else (blocks or floats)[0].dtype
         is_block = any(tensor.shape for tensor in tensors)
         return tensor_of(handle_of(values, dtype), values.shape if is_block else ())
 
@@ -37,7 +43,7 @@ def _round(x: Array) -> Array:
 _FORMULAS: dict[str, Callable[..., Array]] = {
     name: getattr(np, name)
     for name in (
-        *("ceil", "floor", "trunc", "rint", "copysign", "fmod", "isinf", "isnan", "signbit"),
+        *("ceil", "floor", "trunc", "rint", "copysign", "fmod", *_PREDICATES),
         *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "hypot"),
         *("cos", "cosh", "sin", "sinh", "tan", "tanh"),
     )
@@ -52,4 +58,4 @@ _FORMULAS: dict[str, Callable[..., Array]] = {
     "round": _round,
     "rsqrt": lambda x: 1 / np.sqrt(x),
 }
-globals().update({name: _elementwise(formula) for name, formula in _FORMULAS.items()})
+globals().update({name: _elementwise(name, formula) for name, formula in _FORMULAS.items()})
