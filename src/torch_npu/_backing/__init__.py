@@ -8,6 +8,7 @@ from torch_npu._backing.base import Backing
 from torch_npu._backing.cpu import Cpu, Off, has_matrix_units
 from torch_npu._backing.cuda import Cuda, count_gpus
 from torch_npu._runtime.settings import MAX_DEVICES, Settings, settings
+from torch_npu._runtime.torch_versions import HAS_GPU_ALLOCATOR, require
 
 __all__ = [
     "GPU_RULE",
@@ -38,6 +39,8 @@ def choose(wanted: Settings, gpus: int, other_accelerator: bool = False) -> Back
             f"TORCH_NPU_BACKING=cuda, but torch {torch.__version__} sees no NVIDIA GPU. "
             "Use a CUDA build of torch on a machine that has one, or set TORCH_NPU_BACKING=cpu."
         )
+    if wanted.backing == "cuda":
+        require(HAS_GPU_ALLOCATOR, "TORCH_NPU_BACKING=cuda")
     kind, count = (Cuda, gpus) if wanted.backing == "cuda" else (Cpu, 1)
     if wanted.visible_devices is not None:
         return kind(count, wanted.visible_devices)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._backing.base import Backing
+from torch_npu._runtime.torch_versions import cpu_capabilities
 
 _STREAM_IDS = {0, *range(3 * 32, 5 * 32)}  # the pools of csrc/device/Guard.cpp
 _MATRIX_UNITS = {
@@ -29,7 +30,7 @@ class Cpu(Backing):
         return torch.device("cpu")
 
     def hardware(self) -> str:
-        name = torch.cpu.get_capabilities().get("cpu_name")
+        name = cpu_capabilities().get("cpu_name")
         return f"{name}, {torch.backends.cpu.get_cpu_capability()}"
 
     def default_generator(self, device: torch.device) -> torch.Generator:
@@ -68,7 +69,7 @@ class Off(Cpu):
 
 def has_matrix_units(dtype: torch.dtype) -> bool:
     """Whether this CPU multiplies float16 or bfloat16 matrices in hardware."""
-    capabilities = torch.cpu.get_capabilities()
+    capabilities = cpu_capabilities()
     is_x86 = capabilities["architecture"] == "x86_64"
     if is_x86 and torch.backends.cpu.get_cpu_capability() != "AVX512":
         return False

@@ -24,6 +24,7 @@ from torch_npu._check.report import EXAMPLES_KEPT, Finding
 from torch_npu._chip import verdicts
 from torch_npu._chip.declaration import Rule
 from torch_npu._runtime.observers import set_observer
+from torch_npu._runtime.torch_versions import accelerator_memory
 
 _SECONDS_BETWEEN_SAVES = 1.0
 
@@ -89,7 +90,7 @@ class Recorder:
         with self._lock:
             self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
             # The program may reset its peak figures, so keep the largest ever seen.
-            peaks = map(torch.accelerator.max_memory_allocated, range(backing().npu_count))
+            peaks = map(accelerator_memory.max_memory_allocated, range(backing().npu_count))
             memory = self.memory_profile()
             followed = memory["timeline"] if memory else []
             self._peak_memory = max([self._peak_memory, *peaks, *followed])

@@ -17,6 +17,7 @@ from torch_npu._compile.lowering import overridden_operators
 from torch_npu._kernels import find_kernel
 from torch_npu._ops import OPERATORS
 from torch_npu._ops._core.declaration import Operator
+from torch_npu._runtime.torch_versions import is_reduction
 
 aten = torch.ops.aten
 
@@ -102,7 +103,7 @@ class _OnlyFusable(TorchDispatchMode):
         if func._can_decompose():
             with self:
                 return func.decompose(*args, **(kwargs or {}))
-        tagged = torch.Tag.pointwise in func.tags or torch.Tag.reduction in func.tags
+        tagged = torch.Tag.pointwise in func.tags or is_reduction(func)
         if func._schema.is_mutable or not (
             tagged or func.is_view or func.overloadpacket in _FUSABLE
         ):

@@ -19,6 +19,7 @@ from torch_npu._backing import backing
 from torch_npu._chip.scope import unjudged
 from torch_npu._ops._core.host_use import needs_host
 from torch_npu._runtime.native import core
+from torch_npu._runtime.torch_versions import copy_effect
 
 #: For each argument that holds npu tensors or names an npu: its name, and each item's device.
 Placement = tuple[tuple[str, tuple[int | None, ...]], ...]
@@ -203,8 +204,7 @@ def _bridge(op: OpOverload, placement: Placement) -> OpOverload:
     _library.impl(name, run, "CompositeExplicitAutograd")
     _library._register_fake(name, _on_fake_tensors(op))
     bridge: OpOverload = getattr(torch.ops.npu_bridge, name).default
-    if effect := torch._higher_order_ops.effects._get_effect(op):
-        _library._register_effectful_op(bridge.name(), effect)
+    copy_effect(op, bridge, _library)
     return bridge
 
 

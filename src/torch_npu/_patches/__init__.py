@@ -34,20 +34,24 @@ def wrap(target: str, when: Callable[[], object] = lambda: True) -> Callable[[Fu
     """Declare a function that is called in the target's place, with the original first."""
 
     def install(wrapper: Function, module: Any) -> None:
-        owner, name, original = wrapt.resolve_path(module, target.partition(":")[2])
-
-        @functools.wraps(original)
-        def patched(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs)
-
-        for function in (wrapper, patched):
-            keep_untraced(function, with_callees=False)
         if when():
-            setattr(owner, name, patched)
+            install_wrapper(module, target.partition(":")[2], wrapper)
 
     return lambda wrapper: PATCHES.append(
         Patch(target, wrapper, functools.partial(install, wrapper))
     )
+
+
+def install_wrapper(root: object, path: str, wrapper: Function) -> None:
+    owner, name, original = wrapt.resolve_path(root, path)
+
+    @functools.wraps(original)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    for function in (wrapper, patched):
+        keep_untraced(function, with_callees=False)
+    setattr(owner, name, patched)
 
 
 def apply() -> None:

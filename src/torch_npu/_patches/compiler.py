@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 from torch_npu import npu
 from torch_npu._patches import Function, patch, wrap
+from torch_npu._runtime.torch_versions import HAS_INDUCTOR_TAGS, require
 
 
 @wrap("torch._inductor.compile_fx:compile_fx")
@@ -19,6 +20,7 @@ def _(original: Function, *args: Any, **kwargs: Any) -> Any:
     # Given settings, compile_fx applies them and comes back here without.
     if call.arguments["config_patches"] or not _uses_npu(*call.args[:2]):
         return original(*args, **kwargs)
+    require(HAS_INDUCTOR_TAGS, "Compiling npu tensors with Inductor")
     from torch_npu._compile.inductor import compile_npu_graph
 
     return compile_npu_graph(original, **call.arguments)

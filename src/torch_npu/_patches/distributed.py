@@ -9,6 +9,7 @@ from torch.distributed.device_mesh import init_device_mesh
 
 from torch_npu import npu
 from torch_npu._patches import Function, patch, wrap
+from torch_npu._runtime.torch_versions import HAS_GROUP_SPLITS
 from torch_npu.distributed import is_hccl_available
 
 
@@ -71,7 +72,7 @@ def _(original: Function, *args: Any, **kwargs: Any) -> Any:
         group._set_default_backend(c10d.ProcessGroup.BackendType.GLOO)
     if "npu:hccl" in backends:
         group._set_default_backend(c10d.ProcessGroup.BackendType.CUSTOM)
-        if "cpu:gloo" in backends:
+        if "cpu:gloo" in backends and HAS_GROUP_SPLITS:
             gloo = group._get_backend(torch.device("cpu"))
             options = getattr(gloo, "wrapped_pg", gloo).options
             if not options.global_ranks_in_group:

@@ -3,8 +3,9 @@
 from typing import Any
 
 from torch_npu._backing import backing
-from torch_npu._patches import Function, patch, wrap
+from torch_npu._patches import Function, install_wrapper, patch
 from torch_npu._runtime.settings import settings
+from torch_npu._runtime.torch_versions import accelerator_memory
 from torch_npu._stand_ins import are_wanted
 from torch_npu._stand_ins.memory import share_of_host
 
@@ -13,9 +14,14 @@ def _on_the_host() -> bool:
     return are_wanted() and backing().uses_host_memory
 
 
-@wrap("torch.accelerator:get_memory_info", when=lambda: _on_the_host() and not settings().memory)
-def _(original: Function, *args: Any, **kwargs: Any) -> tuple[int, int]:
+@patch("torch.accelerator:get_memory_info")
+def _(accelerator: Any) -> None:
     """Only with the stand-ins. It offers a share of the host's memory, since vllm fills it all."""
+    if _on_the_host() and not settings().memory:
+        install_wrapper(accelerator_memory, "get_memory_info", _offer_share)
+
+
+def _offer_share(original: Function, *args: Any, **kwargs: Any) -> tuple[int, int]:
     free, total = original(*args, **kwargs)
     offered = min(total, share_of_host())
     return max(offered - (total - free), 0), offered

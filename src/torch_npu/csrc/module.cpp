@@ -1,6 +1,5 @@
 // The device core's Python bindings.
 #include <ATen/ThreadLocalPythonObjects.h>
-#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/util/ScopeExit.h>
@@ -21,6 +20,7 @@
 #include "device/Relabel.h"
 #include "device/Screen.h"
 #include "device/Shortcut.h"
+#include "device/TorchVersions.h"
 #include "device/Trace.h"
 
 namespace torch::jit {
@@ -283,22 +283,37 @@ void bind_memory(py::module_& module) {
   module.def("follow_backing", &follow_backing);
   module.def("uncounted_storage", &uncounted_storage);
 
-  module.def("pinned_stats", [] {
-    const at::HostStats stats = at::getHostAllocator(kNpu)->get_stats();
-    const auto figures = [](const c10::CachingAllocator::Stat& stat) {
-      return py::dict(
-          py::arg("current") = stat.current, py::arg("peak") = stat.peak,
-          py::arg("allocated") = stat.allocated, py::arg("freed") = stat.freed);
-    };
+  const auto figures = [](const c10::CachingAllocator::Stat& stat) {
     return py::dict(
-        py::arg("allocations") = figures(stats.allocations),
-        py::arg("allocated_bytes") = figures(stats.allocated_bytes),
-        py::arg("active_requests") = figures(stats.active_requests),
-        py::arg("active_bytes") = figures(stats.active_bytes));
+        py::arg("current") = stat.current, py::arg("peak") = stat.peak,
+        py::arg("allocated") = stat.allocated, py::arg("freed") = stat.freed);
+  };
+  // For the versions whose torch.accelerator cannot ask the allocator.
+  module.def("memory_info", [](c10::DeviceIndex device) {
+    return std::pair(memory_info(device), backing_device(resolve_device(device)));
   });
-  module.def("empty_pinned_cache", [] { at::getHostAllocator(kNpu)->empty_cache(); });
-  module.def("reset_pinned_peaks", [] { at::getHostAllocator(kNpu)->reset_peak_stats(); });
-  module.def("reset_pinned_totals", [] { at::getHostAllocator(kNpu)->reset_accumulated_stats(); });
+  module.def("memory_stats", [figures](c10::DeviceIndex device) {
+    const auto stats = allocator()->getDeviceStats(device);
+    return py::make_tuple(
+        figures(stats.allocation.front()), figures(stats.allocated_bytes.front()), stats.num_ooms);
+  });
+  module.def("empty_cache", [] { allocator()->emptyCache(); });
+  module.def("reset_peaks", [](c10::DeviceIndex device) { allocator()->resetPeakStats(device); });
+  module.def("reset_totals", [](c10::DeviceIndex device) {
+    allocator()->resetAccumulatedStats(device);
+  });
+
+  const auto pinned = [] { return compat::getHostAllocator(kNpu); };
+  module.def("pinned_stats", [pinned, figures] {
+    at::HostStats stats = pinned()->get_stats();
+    const auto [held, held_bytes, used, used_bytes] = compat::figures_of(stats);
+    return py::dict(
+        py::arg("allocations") = figures(held), py::arg("allocated_bytes") = figures(held_bytes),
+        py::arg("active_requests") = figures(used), py::arg("active_bytes") = figures(used_bytes));
+  });
+  module.def("empty_pinned_cache", [pinned] { pinned()->empty_cache(); });
+  module.def("reset_pinned_peaks", [pinned] { pinned()->reset_peak_stats(); });
+  module.def("reset_pinned_totals", [pinned] { pinned()->reset_accumulated_stats(); });
 }
 
 void bind_formats(py::module_& module) {

@@ -93,7 +93,7 @@ class ProcessGroupHCCL(hccl().Backend):  # type: ignore[misc]
         """c10d calls this on ranks outside a new subgroup, for which there is nothing to do."""
 
     def _set_default_timeout(self, timeout: timedelta) -> None:
-        self.set_timeout(timeout)
+        self._group.set_timeout(timeout)
 
 
 class _Group(Calls):

@@ -10,16 +10,18 @@ import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch._library.utils import lookup_op
 
+from torch_npu._runtime.torch_versions import lazy_view_fallback
+
 _library = torch.library.Library("c10d", "IMPL")
 
 
 def _let_through(op: Any, key: DispatchKey) -> None:
-    usual = torch.library.get_kernel(op, key)
+    usual = lazy_view_fallback(op, key)
 
     def kernel(keys: DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
         if keys.has(DispatchKey.PrivateUse1):
             return op.redispatch(keys.remove(key), *args, **kwargs)
-        return usual.call_boxed(keys, *args, **kwargs)
+        return usual(keys, *args, **kwargs)
 
     _library.impl(op, kernel, key.name, with_keyset=True)
 

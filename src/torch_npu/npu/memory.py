@@ -7,7 +7,9 @@ import torch
 
 from torch_npu._backing import backing
 from torch_npu._chip.options import options
+from torch_npu._runtime import torch_versions
 from torch_npu._runtime.native import core
+from torch_npu._runtime.torch_versions import accelerator_memory
 from torch_npu.npu._unavailable import (  # noqa: F401 (upstream has them in this module)
     MemPool,
     NPUPluggableAllocator,
@@ -56,7 +58,7 @@ _raw_blocks: dict[int, torch.Tensor] = {}
 def empty_cache() -> None:
     """Hand the memory that no tensor uses back to the system."""
     if is_available():
-        torch.accelerator.empty_cache()
+        accelerator_memory.empty_cache()
 
 
 def ipc_collect() -> None:
@@ -67,7 +69,7 @@ def ipc_collect() -> None:
 def mem_get_info(device: Device = None) -> tuple[int, int]:
     """The free and the total bytes of the chip, as if this process had it to itself."""
     init()
-    return torch.accelerator.get_memory_info(device_index(device))
+    return accelerator_memory.get_memory_info(device_index(device))
 
 
 def set_per_process_memory_fraction(fraction: float, device: Device = None) -> None:
@@ -86,7 +88,7 @@ def get_per_process_memory_fraction(device: Device = None) -> float:
 
 
 def memory_stats_as_nested_dict(device: Device = None) -> dict[str, Any]:
-    return torch._C._accelerator_getDeviceStats(device_index(device)) if is_available() else {}
+    return torch_versions.memory_stats(device_index(device)) if is_available() else {}
 
 
 def memory_stats(device: Device = None) -> OrderedDict[str, int]:
@@ -126,11 +128,11 @@ def max_memory_reserved(device: Device = None) -> int:
 
 
 def reset_peak_memory_stats(device: Device = None) -> None:
-    torch.accelerator.reset_peak_memory_stats(device_index(device))
+    accelerator_memory.reset_peak_memory_stats(device_index(device))
 
 
 def reset_accumulated_memory_stats(device: Device = None) -> None:
-    torch.accelerator.reset_accumulated_memory_stats(device_index(device))
+    accelerator_memory.reset_accumulated_memory_stats(device_index(device))
 
 
 def memory_summary(device: Device = None, abbreviated: bool = False) -> str:

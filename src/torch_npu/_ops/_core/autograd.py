@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from torch_npu._chip.scope import unjudged
 from torch_npu._ops._core.declaration import Arguments, Operator, parameters_of
 from torch_npu._runtime.native import core
+from torch_npu._runtime.torch_versions import any_requires_grad, device_index
 
 
 def autograd_kernel(op: Operator) -> Callable[..., Any]:
@@ -22,7 +23,7 @@ def autograd_kernel(op: Operator) -> Callable[..., Any]:
         # Forward mode and torch.func see through the reference, and through nothing else.
         if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
             return op.judged(*args, **kwargs)
-        if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args, **kwargs)):
+        if not (torch.is_grad_enabled() and any_requires_grad(*args, **kwargs)):
             with torch._C._AutoDispatchBelowAutograd():
                 return op.overload(*args, **kwargs)
         call = _Call(op, op.bind(args, kwargs))
@@ -98,7 +99,7 @@ class _Draws:
         now = _Draws(self.device)
         self.restore()
         try:
-            with torch.accelerator.device_index(self.device):
+            with device_index(self.device):
                 yield
         finally:
             now.restore()

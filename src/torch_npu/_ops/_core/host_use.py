@@ -4,11 +4,12 @@ import torch
 from torch._ops import OpOverload
 
 from torch_npu._ops._core.declaration import OPERATORS
+from torch_npu._runtime.torch_versions import is_unsafe_in_graphs
 
 
 def needs_host(op: OpOverload) -> bool:
     """Whether each call may need the host: for a new seed, to read values or to upload lengths."""
-    if {torch.Tag.nondeterministic_seeded, torch.Tag.cudagraph_unsafe} & {*op.tags}:
+    if torch.Tag.nondeterministic_seeded in op.tags or is_unsafe_in_graphs(op):
         return True
     if op.namespace in ("c10d", "_c10d_functional"):
         return True  # ranks that share a GPU communicate through the host

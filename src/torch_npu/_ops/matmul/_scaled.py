@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_npu._chip import dtypes
 from torch_npu._ops._core.checks import FLOATS, check_broadcasts, check_dtype, check_rank, fail
 from torch_npu._ops._lib.affine import dequantize_sums
 from torch_npu._ops._lib.elements import (
@@ -42,7 +43,7 @@ def operand(name: str, matrix: Tensor, dtype: DType | None = None) -> Tensor:
     """Decode a quantized matrix. float32 holds eight float4 values, as int32 holds eight int4."""
     check_rank(name, matrix, 2, 6)
     if dtype is None and matrix.dtype == torch.float32:
-        dtype = torch.float4_e2m1fn_x2
+        dtype = dtypes.float4_e2m1fn_x2
     return decode_matrix(matrix, element_of(name, matrix, dtype, _FORMATS))
 
 

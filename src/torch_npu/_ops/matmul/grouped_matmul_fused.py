@@ -23,6 +23,7 @@ from torch_npu._ops._lib.nz import from_fractal
 from torch_npu._ops._lib.operands import PerGroup, Tokens, Weights, element_in, values_of
 from torch_npu._ops._lib.scales import divide, dynamic_quantize, mx_quantize, row_groups
 from torch_npu._ops.matmul._groups import ENDS, SIZES, check_group_list, spans_of, weight_element
+from torch_npu._runtime.torch_versions import float4
 
 _PER_TOKEN, _MX = 0, 2
 
@@ -92,7 +93,7 @@ def _quantize(values: Tensor, quant_mode: int | None, dtype: int | None) -> tupl
     if quant_mode == _MX:
         element = element_for("quant_dtype", dtype, (*FLOAT8[:2], *FLOAT4))
         codes, exponents = mx_quantize(values, element)
-        codes = codes.view(torch.float4_e2m1fn_x2) if element is E2M1 else codes
+        codes = codes.view(float4()) if element is E2M1 else codes
         return codes, exponents.view(torch.float8_e8m0fnu)
     # The manual's default of 0 means int8, though it is uint8's number.
     return dynamic_quantize(values, element_for("quant_dtype", dtype or None, (INT8, *FLOAT8)))

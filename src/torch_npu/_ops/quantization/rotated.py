@@ -22,6 +22,7 @@ from torch_npu._ops._lib.scales import (
     mx_quantize,
     spread,
 )
+from torch_npu._runtime.torch_versions import float4
 
 
 @operator(
@@ -53,9 +54,9 @@ def npu_kronecker_quant(
         return y.view(*x.shape[:2], x.shape[2] // 8), scale
     highest = dst_type_max or 0.0
     scale_alg = 2 if highest else 0
-    mx_element(torch.float4_e2m1fn_x2, "rint", scale_alg, highest)
+    mx_element(float4(), "rint", scale_alg, highest)
     y, scale = mx_quantize(z, E2M1, scale_alg=scale_alg, highest=highest)
-    return y.view(torch.float4_e2m1fn_x2), scale.view(torch.float8_e8m0fnu)
+    return y.view(float4()), scale.view(torch.float8_e8m0fnu)
 
 
 @npu_kronecker_quant.check

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import torch
 
+from torch_npu._runtime.torch_versions import pybind_flags
+
 SOURCES = Path(__file__).parents[2] / "csrc"
 
 # at::vec picks its implementation from the CPU_CAPABILITY macros. Arm's NEON needs no flag.
@@ -31,7 +33,7 @@ def core_target() -> Target:
         name="core",
         units=(tuple(sorted(device.glob("*.cpp"))), (SOURCES / "module.cpp",)),
         headers=tuple(sorted(device.glob("*.h"))),
-        flags=("-O2", f"-DNPU_PYTHON_ABI={sysconfig.get_config_var('SOABI')}"),
+        flags=("-O2", f"-DNPU_PYTHON_ABI={sysconfig.get_config_var('SOABI')}", *pybind_flags()),
         libraries=("c10", "torch_cpu", "torch_python"),
         needs_python=True,
     )
@@ -40,7 +42,9 @@ def core_target() -> Target:
 def hccl_target() -> Target:
     """Apart from the core, since only distributed programs need it."""
     return core_target()._replace(
-        name="hccl", units=((SOURCES / "hccl" / "backend.cpp",),), headers=()
+        name="hccl",
+        units=((SOURCES / "hccl" / "backend.cpp",),),
+        headers=(SOURCES / "device" / "TorchVersions.h",),
     )
 
 

@@ -14,9 +14,9 @@
 namespace npu {
 namespace {
 
-using c10::CachingAllocator::format_size;
 using c10::CachingAllocator::Stat;
 using c10::CachingDeviceAllocator::DeviceStats;
+using compat::format_size;
 
 class Ledger {
  public:
@@ -75,7 +75,7 @@ at::Tensor first_bytes(c10::Storage backing, int64_t count) {
   return bytes;
 }
 
-struct NpuAllocator final : c10::DeviceAllocator {
+struct NpuAllocator final : compat::DeviceAllocator {
   c10::DataPtr allocate(size_t bytes) override {
     const auto device = resolve_device(-1);
     return label(new_backing_storage(bytes, device), device, kNoFormat);
@@ -86,9 +86,9 @@ struct NpuAllocator final : c10::DeviceAllocator {
   bool initialized() override {
     return true;
   }
-  void emptyCache(c10::MempoolId_t pool) override {
+  void emptyCache(compat::MempoolId_t pool) override {
     backed_by_cpu() ? page_cache::release_idle()
-                    : c10::getDeviceAllocator(config.backing)->emptyCache(pool);
+                    : compat::getDeviceAllocator(config.backing)->emptyCache(pool);
   }
   void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
     Allocation* allocation = find_allocation(data);
@@ -96,7 +96,7 @@ struct NpuAllocator final : c10::DeviceAllocator {
       trace::note("kept_for", allocation->origin.name(), stream.device_index(), stream.id());
     }
     if (allocation && !backed_by_cpu()) {
-      c10::getDeviceAllocator(config.backing)->recordStream(
+      compat::getDeviceAllocator(config.backing)->recordStream(
           allocation->backing.data_ptr(),
           c10::Stream(c10::Stream::UNSAFE, backing_device(stream.device_index()), stream.id()));
     }
@@ -125,22 +125,26 @@ struct NpuAllocator final : c10::DeviceAllocator {
       account.bytes.reset_peak();
     });
   }
-  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
-    device = resolve_device(device);
-    size_t free = ledger.with(device, [](auto& account) { return account.free_bytes(); });
-    if (!backed_by_cpu()) { // programs size their caches by this, and the GPU may be the smaller
-      auto* gpu = c10::getDeviceAllocator(config.backing);
-      free = std::min(free, gpu->getMemoryInfo(backing_device(device).index()).first);
-    }
-    return {free, config.capacity};
+  // An override only where PyTorch is new enough to ask.
+  virtual std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) {
+    return memory_info(device);
   }
 };
 
 } // namespace
 
-c10::DeviceAllocator* allocator() {
+compat::DeviceAllocator* allocator() {
   static auto* instance = new NpuAllocator;
   return instance;
+}
+
+std::pair<size_t, size_t> memory_info(c10::DeviceIndex device) {
+  device = resolve_device(device);
+  size_t free = ledger.with(device, [](auto& account) { return account.free_bytes(); });
+  if (!backed_by_cpu()) { // programs size their caches by this, and the GPU may be the smaller
+    free = std::min(free, compat::free_bytes_of(backing_device(device)));
+  }
+  return {free, config.capacity};
 }
 
 void check_capacity(c10::DeviceIndex device, size_t bytes) {

@@ -1,12 +1,12 @@
 // npu memory: backing memory under an npu label, counted against the chip's capacity.
 #pragma once
 
-#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/Storage.h>
 
 #include <optional>
 #include <vector>
 
+#include "TorchVersions.h"
 #include "Trace.h"
 
 namespace npu {
@@ -30,7 +30,10 @@ struct Allocation {
   trace::Origin origin = trace::Origin::now(device);
 };
 
-c10::DeviceAllocator* allocator();
+compat::DeviceAllocator* allocator();
+
+// The free and the total bytes.
+std::pair<size_t, size_t> memory_info(c10::DeviceIndex device);
 
 // Throws OutOfMemoryError unless `bytes` more fit.
 void check_capacity(c10::DeviceIndex device, size_t bytes);

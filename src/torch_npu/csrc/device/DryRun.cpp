@@ -12,6 +12,7 @@
 #include <unordered_map>
 
 #include "Registration.h"
+#include "TorchVersions.h"
 
 namespace npu::dry_run {
 namespace {
@@ -82,7 +83,7 @@ auto computing() {
 // Stands in front of a CPU kernel, so that a model can be built on the host first.
 class HostGate final : public c10::OperatorKernel {
  public:
-  explicit HostGate(c10::SafeKernelFunction kernel) : kernel_(std::move(kernel)) {}
+  explicit HostGate(compat::KeptKernel kernel) : kernel_(std::move(kernel)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
     const auto kernel = [&] { kernel_.callBoxed(op, keys, stack); };
@@ -100,7 +101,7 @@ class HostGate final : public c10::OperatorKernel {
   }
 
  private:
-  const c10::SafeKernelFunction kernel_;
+  const compat::KeptKernel kernel_;
 };
 
 void gate_host_kernels(const std::vector<std::string>& operators) {
@@ -113,8 +114,7 @@ void gate_host_kernels(const std::vector<std::string>& operators) {
   for (const std::string& name : operators) {
     const auto op = c10::Dispatcher::singleton().findSchema(torch::jit::parseName(name));
     TORCH_CHECK(op, "there is no operator ", name);
-    auto gate =
-        std::make_unique<HostGate>(op->getComputedKernelForDispatchKey(c10::DispatchKey::CPU));
+    auto gate = std::make_unique<HostGate>(compat::current_kernel(*op, c10::DispatchKey::CPU));
     library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(gate)));
   }
 }

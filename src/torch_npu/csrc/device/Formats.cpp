@@ -1,11 +1,12 @@
 #include "Formats.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/csrc/jit/serialization/pickler_helper.h>
 #include <torch/library.h>
 
 #include "Allocator.h"
 #include "Relabel.h"
+#include "TorchVersions.h"
+#include NPU_SERIALIZATION_HEADER
 
 namespace npu {
 namespace {

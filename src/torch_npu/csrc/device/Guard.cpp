@@ -1,7 +1,6 @@
 #include "Guard.h"
 
 #include <ATen/ThreadLocalPythonObjects.h>
-#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <array>
@@ -10,6 +9,7 @@
 #include <utility>
 
 #include "Backing.h"
+#include "TorchVersions.h"
 #include "Trace.h"
 
 namespace npu {
@@ -49,7 +49,7 @@ struct DeviceSelector : c10::impl::DeviceGuardImplInterface {
     }
   }
   void recordDataPtrOnStream(const c10::DataPtr& data, const Stream& stream) const override {
-    c10::getDeviceAllocator(kNpu)->recordStream(data, stream);
+    compat::getDeviceAllocator(kNpu)->recordStream(data, stream);
   }
   // An override only where PyTorch is new enough to ask.
   virtual bool isStreamCapturing(const Stream&) const {

@@ -1,6 +1,5 @@
 #include "Hooks.h"
 
-#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/alloc_cpu.h>
@@ -13,12 +12,13 @@
 #include "AutogradThreads.h"
 #include "Backing.h"
 #include "Generator.h"
+#include "TorchVersions.h"
 
 namespace npu {
 namespace {
 
 // With no GPU there is nothing to pin memory for, but is_pinned() must still tell the two apart.
-class PinnedAllocator final : public at::HostAllocator {
+class PinnedAllocator final : public compat::HostAllocator {
  public:
   static PinnedAllocator& instance() {
     static auto* allocator = new PinnedAllocator;
@@ -51,8 +51,7 @@ class PinnedAllocator final : public at::HostAllocator {
   at::HostStats get_stats() override {
     std::lock_guard lock(mutex_);
     at::HostStats stats;
-    stats.allocations = stats.active_requests = count_;
-    stats.allocated_bytes = stats.active_bytes = bytes_;
+    compat::figures_of(stats) = std::tie(count_, bytes_, count_, bytes_);
     return stats;
   }
   void reset_accumulated_stats() override {
@@ -127,8 +126,9 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 void register_hooks() {
   keep_autograd_whole_in_forks();
   at::RegisterPrivateUse1HooksInterface(new Hooks);
-  at::setHostAllocator(
-      kNpu, backed_by_cpu() ? &PinnedAllocator::instance() : at::getHostAllocator(config.backing));
+  compat::setHostAllocator(
+      kNpu,
+      backed_by_cpu() ? &PinnedAllocator::instance() : compat::getHostAllocator(config.backing));
 }
 
 } // namespace npu

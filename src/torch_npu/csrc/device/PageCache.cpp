@@ -10,6 +10,7 @@
 
 #include "Allocator.h"
 #include "Backing.h"
+#include "TorchVersions.h"
 
 namespace npu::page_cache {
 namespace {
@@ -74,7 +75,7 @@ class Cache {
       shrink_to(0);
       TORCH_CHECK_WITH(
           OutOfMemoryError, false,
-          "NPU out of memory. The chip has room for ", c10::CachingAllocator::format_size(bytes),
+          "NPU out of memory. The chip has room for ", compat::format_size(bytes),
           ", but the host that stands in for it has not.");
     }
   }

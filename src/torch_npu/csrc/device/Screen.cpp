@@ -8,6 +8,7 @@
 
 #include "Registration.h"
 #include "Relabel.h"
+#include "TorchVersions.h"
 
 namespace npu {
 namespace {
@@ -60,7 +61,7 @@ bool lets_through(
 // Stands in front of a kernel that is not forwarded: a composite, a view or one of our own.
 class Screener final : public c10::OperatorKernel {
  public:
-  Screener(const Screen& screen, c10::SafeKernelFunction kernel)
+  Screener(const Screen& screen, compat::KeptKernel kernel)
       : screen_(screen), kernel_(std::move(kernel)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
@@ -81,17 +82,17 @@ class Screener final : public c10::OperatorKernel {
 
  private:
   const Screen& screen_;
-  const c10::SafeKernelFunction kernel_;
+  const compat::KeptKernel kernel_;
 };
 
 void put_screener_before(const c10::OperatorHandle& op, const Screen& screen) {
   using Key = c10::DispatchKey;
-  std::vector<std::pair<Key, c10::SafeKernelFunction>> kernels;
-  kernels.emplace_back(Key::PrivateUse1, op.getComputedKernelForDispatchKey(Key::PrivateUse1));
+  std::vector<std::pair<Key, compat::KeptKernel>> kernels;
+  kernels.emplace_back(Key::PrivateUse1, compat::current_kernel(op, Key::PrivateUse1));
   // A composite falls apart in autograd, and reaches the device's key only in inference mode.
   if (op.hasKernelForDispatchKey(Key::CompositeImplicitAutograd)) {
     constexpr Key key = Key::AutogradPrivateUse1;
-    kernels.emplace_back(key, op.getComputedKernelForDispatchKey(key));
+    kernels.emplace_back(key, compat::current_kernel(op, key));
   }
   // PyTorch warns of a kernel that hides another, as this one means to.
   struct : c10::WarningHandler {

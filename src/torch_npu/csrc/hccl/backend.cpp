@@ -8,6 +8,8 @@
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 #include <torch/csrc/utils/pybind.h>
 
+#include "../device/TorchVersions.h"
+
 namespace npu {
 namespace {
 
@@ -65,9 +67,11 @@ class Work final : public c10d::Work {
   void synchronize() override {
     wait(kNoTimeout);
   }
+#if NPU_C10D_SPLITS
   void blockCurrentStream() override {
     wait(kNoTimeout);
   }
+#endif
   Tensors result() override {
     return outputs_;
   }
@@ -103,12 +107,6 @@ class Backend final : public c10d::Backend {
   const std::string getBackendName() const override {
     return "hccl";
   }
-  c10::intrusive_ptr<Options> getBackendOptions() override {
-    return calls_.call<c10::intrusive_ptr<Options>>("copy_options");
-  }
-  void setTimeout(milliseconds timeout) override {
-    calls_.call<void>("set_timeout", timeout);
-  }
   void setSequenceNumberForGroup() override {} // every rank counts from zero
   uint64_t getSequenceNumberForGroup() override {
     return calls_.call<uint64_t>("sequence_number");
@@ -120,6 +118,13 @@ class Backend final : public c10d::Backend {
     calls_.call<void>("abort");
   }
 
+#if NPU_C10D_SPLITS
+  c10::intrusive_ptr<Options> getBackendOptions() override {
+    return calls_.call<c10::intrusive_ptr<Options>>("copy_options");
+  }
+  void setTimeout(milliseconds timeout) override {
+    calls_.call<void>("set_timeout", timeout);
+  }
   bool supportsSplitting() const override {
     return true;
   }
@@ -130,6 +135,7 @@ class Backend final : public c10d::Backend {
     return calls_.call<c10::intrusive_ptr<c10d::Backend>>(
         "split", store, ranks, options->group_name, options->timeout);
   }
+#endif
 
   bool supportsCoalescing() const override {
     return true;
