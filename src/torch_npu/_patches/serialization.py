@@ -7,6 +7,8 @@ import torch
 
 from torch_npu._chip import formats
 from torch_npu._patches import Function, patch, wrap
+from torch_npu._runtime.native import core
+from torch_npu._runtime.torch_versions import HAS_METADATA_HOOKS
 from torch_npu.multiprocessing.reductions import reduce_tensor
 from torch_npu.utils import storage
 
@@ -18,6 +20,22 @@ def _(original: Function, self: torch.UntypedStorage) -> Any:
     if self.device.type == "npu":
         formats.copy_label(self, copy)
     return copy
+
+
+@wrap("torch._utils:get_tensor_metadata", when=lambda: not HAS_METADATA_HOOKS)
+def _(original: Function, tensor: torch.Tensor) -> Any:
+    """Only on torch 2.7, whose hook for this is out of reach. A checkpoint keeps the format."""
+    metadata = original(tensor)
+    if formats.holds_npu_memory(tensor) and core().get_format(tensor.untyped_storage())[1]:
+        metadata |= formats.describe(tensor, metadata)
+    return metadata
+
+
+@wrap("torch._utils:set_tensor_metadata", when=lambda: not HAS_METADATA_HOOKS)
+def _(original: Function, tensor: torch.Tensor, metadata: dict[str, bool]) -> None:
+    """Only on torch 2.7, likewise. A loaded tensor gets the format that its checkpoint names."""
+    original(tensor, metadata)
+    formats.restore(tensor, metadata)
 
 
 @patch("torch.serialization:add_safe_globals")

@@ -16,12 +16,16 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload
+from torch.library import Library
 from torch.utils._pytree import tree_any_only, tree_map_only
 
 # Not by comparing with `torch.__version__`, which imports `packaging` and puts nightlies too early.
 _VERSION = tuple(map(int, torch.__version__.split(".")[:2]))
 
-HAS_GPU_ALLOCATOR = HAS_INDUCTOR_TAGS = HAS_GROUP_SPLITS = _VERSION >= (2, 9)
+HAS_GPU_ALLOCATOR = _VERSION >= (2, 9)  # that C++ can reach without CUDA's headers
+HAS_INDUCTOR_TAGS = _VERSION >= (2, 9)  # which keep an operator's strides, and split CUDA graphs
+HAS_GROUP_SPLITS = _VERSION >= (2, 9)  # for backends other than NCCL
+HAS_METADATA_HOOKS = _VERSION >= (2, 9)  # through which checkpoints keep formats
 
 
 def require(feature: bool, what: str) -> None:
@@ -113,6 +117,12 @@ def memory_stats(index: int) -> dict[str, Any]:
     }
 
 
+def register_fake(library: Library, name: str, kernel: Callable[..., Any], source: str) -> None:
+    """PyTorch's own inspects the stack for each operator, which is a fifth of our import time."""
+    entry = torch._library.simple_registry.singleton.find(f"{library.ns}::{name}")
+    entry.fake_impl.register(kernel, source, *([library] if _VERSION >= (2, 9) else []))
+
+
 def _any_requires_grad(*args: Any, **kwargs: Any) -> bool:
     return tree_any_only(Tensor, lambda tensor: tensor.requires_grad, (args, kwargs))
 
@@ -168,7 +178,7 @@ def is_reduction(op: OpOverload) -> bool:
     return op._schema.name in _REDUCTIONS
 
 
-def copy_effect(source: OpOverload, target: OpOverload, library: torch.library.Library) -> None:
+def copy_effect(source: OpOverload, target: OpOverload, library: Library) -> None:
     """Have the compiler keep calls of `target` in order, if it does so for `source`."""
     effects: Any = torch._higher_order_ops.effects
     if _VERSION >= (2, 10):

@@ -23,6 +23,7 @@ from torch_npu._ops._core.declaration import (
     parameters_of,
 )
 from torch_npu._runtime.native import core
+from torch_npu._runtime.torch_versions import register_fake
 
 _library = torch.library.Library("npu", "DEF")
 
@@ -31,9 +32,7 @@ def define(op: Operator) -> None:
     """Make the operator exist. It cannot run until `connect` has given it a device."""
     tags = (torch.Tag.pt2_compliant_tag, *([torch.Tag.nondeterministic_seeded] * op.random))
     _library.define(op.schema_text, tags=tags)
-    # register_fake would inspect the stack for each operator, which is a fifth of our import time.
-    entry = torch._library.simple_registry.singleton.find(f"npu::{op.name}")
-    entry.fake_impl.register(_fake_kernel(op), op.reference.__module__, _library)
+    register_fake(_library, op.name, _fake_kernel(op), source=op.reference.__module__)
 
 
 def connect(backing: str) -> None:

@@ -6,7 +6,6 @@
 #include "Allocator.h"
 #include "Relabel.h"
 #include "TorchVersions.h"
-#include NPU_SERIALIZATION_HEADER
 
 namespace npu {
 namespace {
@@ -48,7 +47,7 @@ void register_formats(MetadataHook describe, MetadataHook restore) {
       describe(tensor, metadata);
     }
   };
-  torch::jit::TensorBackendMetaRegistry(kNpu, describe_if_cast, restore);
+  compat::register_metadata_hooks<MetadataHook>(describe_if_cast, restore);
 }
 
 } // namespace npu

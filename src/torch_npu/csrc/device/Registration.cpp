@@ -7,6 +7,7 @@
 #include "Relabel.h"
 #include "Screen.h"
 #include "TensorOps.h"
+#include "TorchVersions.h"
 
 namespace npu {
 namespace {
@@ -90,6 +91,7 @@ void register_aten(const std::vector<std::string>& overridden, const ByOperator&
       new_library("aten", DispatchKey::PrivateUse1),
       new_library("aten", DispatchKey::AutogradPrivateUse1),
       {overridden.begin(), overridden.end()}};
+  compat::ensure_autograd_fallback();
   register_tensor_ops(overrides);
   register_composites(overrides);
   for (const DispatchKey kind : kKinds) {

@@ -7,6 +7,7 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/Stream.h>
 #include <torch/csrc/api/include/torch/version.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 
 #include <array>
 #include <limits>
@@ -18,10 +19,8 @@
 #define NPU_C10D_SPLITS NPU_TORCH_SINCE(9)
 
 #if NPU_TORCH_SINCE(9)
-#define NPU_SERIALIZATION_HEADER <torch/csrc/jit/serialization/pickler_helper.h>
+#include <torch/csrc/jit/serialization/pickler_helper.h>
 #else
-#define NPU_SERIALIZATION_HEADER <torch/csrc/jit/serialization/pickler.h>
-
 // An operator shows its dispatch table to this template only.
 template <>
 class c10::TypedOperatorHandle<c10::KernelFunction> {
@@ -87,6 +86,25 @@ inline auto current_kernel(const c10::OperatorHandle& op, c10::DispatchKey key) 
 #endif
 }
 using KeptKernel = decltype(current_kernel(std::declval<c10::OperatorHandle>(), {}));
+
+// Has checkpoints save and load what a device knows of a tensor. Before 2.9 the table of these hooks
+// is not exported, so _patches/serialization.py calls them.
+template <typename Hook>
+void register_metadata_hooks([[maybe_unused]] Hook describe, [[maybe_unused]] Hook restore) {
+#if NPU_TORCH_SINCE(9)
+  torch::jit::TensorBackendMetaRegistry(c10::kPrivateUse1, describe, restore);
+#endif
+}
+
+// Lets an operator with no derivative through autograd, as on every other device. Older versions
+// leave that to the device.
+inline void ensure_autograd_fallback() {
+  constexpr auto key = c10::DispatchKey::AutogradPrivateUse1;
+  if (!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(key)) {
+    static auto& all = *new torch::Library(torch::Library::IMPL, "_", key, __FILE__, __LINE__);
+    all.fallback(torch::autograd::basicAutogradNotImplementedFallback());
+  }
+}
 
 // The number and bytes of the blocks that an allocator holds, then of those that are in use.
 inline auto figures_of(at::HostStats& stats) {
