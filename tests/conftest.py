@@ -1,6 +1,7 @@
 """The tests run on two npus. They use the CPU unless TORCH_NPU_BACKING says otherwise."""
 
 import os
+import re
 
 os.environ.setdefault("TORCH_NPU_BACKING", "cpu")
 os.environ.setdefault("ASCEND_RT_VISIBLE_DEVICES", "0,1")
@@ -18,6 +19,18 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """On torch 2.7, skips the tests of what the package itself says that it lacks there."""
+    try:
+        return (yield)
+    except Exception as error:
+        lack = re.search(r"[^\n:]* needs torch 2\.9 or later", str(error))
+        if lack and torch.__version__ < "2.9":
+            pytest.skip(lack[0].strip())
+        raise
 
 
 @pytest.fixture(autouse=True)

@@ -15,8 +15,9 @@ FLOAT_DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 cpu_backing_only = pytest.mark.skipif(BACKING != "cpu", reason="is about the CPU backing")
 
 
-def not_on_torch_2_11(reason):
-    return pytest.mark.skipif(torch.__version__ < "2.12", reason=f"in torch 2.11, {reason}")
+def needs_torch(version, reason):
+    is_older = torch.__version__ < version
+    return pytest.mark.skipif(is_older, reason=f"before torch {version}, {reason}")
 
 
 def move(values, device):

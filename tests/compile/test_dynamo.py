@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import torch_npu
-from tests.support import not_on_torch_2_11, run_python
+from tests.support import needs_torch, run_python
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +32,7 @@ def test_a_query_does_not_break_the_graph(query):
     assert compiled(torch.zeros(1).npu()).item() == query()
 
 
-@not_on_torch_2_11("Dynamo cannot trace a subclass of autocast")
+@needs_torch("2.12", "Dynamo cannot trace a subclass of autocast")
 def test_tensor_methods_and_autocast_do_not_break_the_graph():
     def function(x):
         x = x.npu()

@@ -28,7 +28,7 @@ def test_cpu_tensors_do_not_use_it():
 
 def test_growing_shapes_do_not_pile_up():
     torch.npu.empty_cache()
-    in_use = torch.accelerator.memory_allocated(0) + torch.accelerator.memory_allocated(1)
+    in_use = torch.npu.memory_allocated(0) + torch.npu.memory_allocated(1)
     for step in range(1, 81):
         allocate(step / 10)
     assert core().idle_host_bytes() <= 1.5 * 8 * MEGABYTE + in_use

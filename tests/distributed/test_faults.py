@@ -14,7 +14,7 @@ from torch.distributed import ReduceOp
 
 import torch_npu
 from tests.distributed.world import join_world, on_every_rank, run_ranks
-from tests.support import not_on_torch_2_11
+from tests.support import needs_torch
 from torch_npu._chip.verdicts import ChipLimitError
 from torch_npu._runtime.settings import settings
 from torch_npu.distributed._nccl import enough_gpus
@@ -185,7 +185,7 @@ def _start_and_stop(rank, size, store):
     assert threading.active_count() == threads
 
 
-@not_on_torch_2_11("split_group asks for a CUDA backend")
+@needs_torch("2.12", "split_group asks for a CUDA backend")
 def test_ways_to_name_the_backend_leave_nothing_behind(tmp_path):
     assert run_ranks(_start_and_stop, 2, tmp_path) == [0, 0]
 

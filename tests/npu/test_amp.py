@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import not_on_torch_2_11, run_python
+from tests.support import needs_torch, run_python
 
 
 def ones(*shape, dtype=torch.float32):
@@ -121,7 +121,7 @@ def test_the_flag_of_a_saturating_chip():
     run_python(code, TORCH_NPU_SOC="910A")
 
 
-@not_on_torch_2_11("Dynamo cannot trace a subclass of autocast")
+@needs_torch("2.12", "Dynamo cannot trace a subclass of autocast")
 def test_autocast_and_queries_compile_without_a_graph_break():
     def product(x):
         with torch.npu.amp.autocast(torch.npu.is_available() and torch.npu.is_bf16_supported()):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import torch_npu
+from tests.support import needs_torch
 
 
 @pytest.mark.parametrize("device", [1, "npu:1", torch.device("npu", 1)])
@@ -57,6 +58,7 @@ def test_cann_is_not_claimed():
     assert torch.__version__.startswith(torch_npu.__version__)
 
 
+@needs_torch("2.9", "torch.accelerator has no device_index")
 def test_torch_accelerator():
     assert torch.accelerator.current_accelerator().type == "npu"
     assert torch.accelerator.device_count() == torch.npu.device_count() == 2

@@ -6,6 +6,7 @@ import torch
 from functorch.compile import aot_function, nop
 
 import torch_npu
+from tests.support import needs_torch
 from torch_npu.npu import _replay
 
 
@@ -203,6 +204,9 @@ def test_a_task_group_is_updated_behind_an_external_event(replays_first):
 FACTOR = [2.0]
 
 
+higher_order = needs_torch("2.9", "a mode cannot take higher-order operators")
+
+
 @torch.library.custom_op("graph_tests::scale", mutates_args=["x"])
 def scale(x: torch.Tensor, how: str) -> None:
     if how == "host read":
@@ -213,7 +217,7 @@ def scale(x: torch.Tensor, how: str) -> None:
         x.mul_(FACTOR[0])
 
 
-@pytest.mark.parametrize("functionalize", [False, True])
+@pytest.mark.parametrize("functionalize", [False, pytest.param(True, marks=higher_order)])
 @pytest.mark.parametrize(("how", "factor"), [("plain", 2), ("host read", 5), ("address", 5)])
 def test_a_custom_operator_is_frozen_unless_its_work_cannot_be_seen(how, factor, functionalize):
     def body(x):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import torch_npu
+from tests.support import needs_torch
 
 MIB = 2**20
 
@@ -29,7 +30,7 @@ def test_figures_follow_live_tensors_on_their_own_device():
     assert torch.npu.mem_get_info(1) == (free - 2 * MIB, total)
     assert torch.npu.memory_allocated(0) == other
     del x, result
-    assert torch.npu.memory_reserved(1) == torch.accelerator.memory_allocated(1) == start + MIB
+    assert torch.npu.memory_reserved(1) == start + MIB
     del view
     assert torch.npu.memory_stats(1)["allocated_bytes.all.current"] == start
     assert torch.npu.max_memory_allocated(1) == start + 2 * MIB
@@ -87,3 +88,9 @@ def test_what_needs_a_chip_says_why():
         torch.npu.memory.NPUPluggableAllocator("alloc.so", "alloc", "free")
     with pytest.raises(NotImplementedError, match="no chip"):
         torch.npu.utilization()
+
+
+@needs_torch("2.9", "torch.accelerator knows nothing of memory")
+def test_torch_accelerator_has_the_same_figures():
+    x = block(MIB, "npu:1")
+    assert torch.accelerator.memory_allocated(1) == torch.npu.memory_allocated(1) >= x.nbytes

@@ -58,7 +58,7 @@ def test_events_measure_milliseconds():
 
 def test_events_refuse_what_they_cannot_time():
     untimed, timed = torch.npu.Event(), torch.npu.Event(enable_timing=True)
-    with pytest.raises((ValueError, RuntimeError), match="recorded"):
+    with pytest.raises((ValueError, RuntimeError), match="record"):
         timed.elapsed_time(timed)
     untimed.record()
     with pytest.raises((ValueError, RuntimeError), match="enable_timing"):

@@ -26,8 +26,10 @@ def _(original: Function, self: torch.UntypedStorage) -> Any:
 def _(original: Function, tensor: torch.Tensor) -> Any:
     """Only on torch 2.7, whose hook for this is out of reach. A checkpoint keeps the format."""
     metadata = original(tensor)
-    if formats.holds_npu_memory(tensor) and core().get_format(tensor.untyped_storage())[1]:
-        metadata |= formats.describe(tensor, metadata)
+    if formats.holds_npu_memory(tensor):
+        _, cast_shape = core().get_format(tensor.untyped_storage())
+        if cast_shape is not None:
+            metadata |= formats.describe(tensor, metadata)
     return metadata
 
 
