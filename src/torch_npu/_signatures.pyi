@@ -246,6 +246,7 @@ __all__ = [
     "npu_prompt_flash_attention",
     "npu_ps_roi_pooling",
     "npu_ptiou",
+    "npu_quant_conv2d",
     "npu_quant_gmm_alltoallv",
     "npu_quant_grouped_matmul_dequant",
     "npu_quant_lightning_indexer",
@@ -4945,6 +4946,27 @@ def npu_ptiou(bboxes: Tensor, gtboxes: Tensor, mode: int = 0) -> Tensor:
 
     Boxes are rows of (x1, y1, x2, y2). Their sides count as 0.01 longer, and on an Ascend950 so
     do the intersection's.
+    """
+
+def npu_quant_conv2d(
+    input: Tensor,
+    weight: Tensor,
+    scale: Tensor,
+    strides: int | Sequence[int] = [1, 1],
+    pads: int | Sequence[int] = [0, 0],
+    dilations: int | Sequence[int] = [1, 1],
+    groups: int = 1,
+    offset_x: int = 0,
+    round_mode: str = "rint",
+    output_dtype: torch.dtype | int | None = None,
+    bias: Tensor | None = None,
+    offset: Tensor | None = None,
+    input_dtype: torch.dtype | int | None = None,
+    weight_dtype: torch.dtype | int | None = None,
+) -> Tensor:
+    """Return (conv2d(input, weight) + bias) * scale in float16, for int8 images and weights.
+
+    `offset_x` fills the padding. `scale` comes from `npu_trans_quant_param`, and `bias` is int32.
     """
 
 def npu_quant_gmm_alltoallv(

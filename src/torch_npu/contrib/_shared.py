@@ -1,13 +1,12 @@
 """Warnings that several of upstream's layers and functions need."""
 
 import warnings
-from typing import Any
 
 import torch
 import typing_extensions
 
 
-def deprecated(name: str, instead: str) -> Any:
+def deprecated(name: str, instead: str) -> typing_extensions.deprecated:
     """A decorator for what upstream means to remove. It warns as upstream does."""
     message = f"torch_npu.contrib.{name} is deprecated upstream. Use {instead}."
     return typing_extensions.deprecated(message, category=FutureWarning)

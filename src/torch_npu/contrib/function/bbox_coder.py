@@ -39,7 +39,7 @@ def npu_bbox_coder_decode_xywh2xyxy(
     wh_ratio_clip: float = 0.016,
 ) -> Tensor:
     """`bboxes`, moved by the deltas `pred_bboxes` and kept inside an image of `max_shape`."""
-    settings = [*_statistics(means, stds), max_shape or _NO_LIMIT, wh_ratio_clip]
+    settings: list[Any] = [*_statistics(means, stds), max_shape or _NO_LIMIT, wh_ratio_clip]
     return torch_npu.npu_bounding_box_decode(*_paired(bboxes, pred_bboxes), *settings)
 
 
