@@ -42,8 +42,11 @@ __all__ = [
     "_npu_quantize_per_tensor",
     "_npu_reshape_and_cache",
     "_npu_reshape_and_cache_siso",
+    "_npu_rms_norm_backward_quant",
     "_npu_rotary_embedding",
+    "_npu_swiglu_backward_mx_quant_with_dual_axis",
     "_rotary_mul_input_backward",
+    "batch_norm_gather_stats_update",
     "batch_norm_reduce",
     "contrib",
     "copy_memory_",
@@ -54,6 +57,7 @@ __all__ = [
     "npu_add_layer_norm",
     "npu_add_quant_gmm",
     "npu_add_quant_gmm_",
+    "npu_add_quant_matmul",
     "npu_add_quant_matmul_",
     "npu_add_rms_norm",
     "npu_add_rms_norm_cast",
@@ -113,6 +117,7 @@ __all__ = [
     "npu_dropout_do_mask",
     "npu_dropout_with_add_softmax",
     "npu_dtype_cast",
+    "npu_dual_level_quant_matmul",
     "npu_dynamic_block_mx_quant",
     "npu_dynamic_block_quant",
     "npu_dynamic_dual_level_mx_quant",
@@ -143,6 +148,7 @@ __all__ = [
     "npu_fusion_attention_v2",
     "npu_fusion_attention_v3",
     "npu_gather_pa_kv_cache",
+    "npu_gather_pa_kv_cache_functional",
     "npu_gather_sparse_index",
     "npu_geglu",
     "npu_gelu",
@@ -164,6 +170,7 @@ __all__ = [
     "npu_grouped_matmul_add",
     "npu_grouped_matmul_add_",
     "npu_grouped_matmul_finalize_routing",
+    "npu_grouped_matmul_swiglu_quant",
     "npu_grouped_matmul_swiglu_quant_v2",
     "npu_gru",
     "npu_hans_decode",
@@ -176,11 +183,13 @@ __all__ = [
     "npu_kv_quant_sparse_flash_attention",
     "npu_kv_rmsnorm_rope_cache",
     "npu_kv_rmsnorm_rope_cache_v2",
+    "npu_kv_rmsnorm_rope_cache_v2_functional",
     "npu_layer_norm_eval",
     "npu_lightning_indexer",
     "npu_lightning_indexer_grad",
     "npu_linear",
     "npu_lstm",
+    "npu_lstm_cell",
     "npu_masked_causal_conv1d",
     "npu_masked_causal_conv1d_backward",
     "npu_masked_fill_range",
@@ -214,6 +223,7 @@ __all__ = [
     "npu_moe_gating_top_k_softmax",
     "npu_moe_gating_top_k_softmax_v2",
     "npu_moe_init_routing",
+    "npu_moe_init_routing_quant",
     "npu_moe_init_routing_v2",
     "npu_moe_re_routing",
     "npu_moe_token_permute",
@@ -231,6 +241,7 @@ __all__ = [
     "npu_nms_rotated",
     "npu_nms_v4",
     "npu_nms_with_mask",
+    "npu_normalize_batch",
     "npu_nsa_compress",
     "npu_nsa_compress_attention",
     "npu_nsa_compress_attention_infer",
@@ -246,11 +257,14 @@ __all__ = [
     "npu_prompt_flash_attention",
     "npu_ps_roi_pooling",
     "npu_ptiou",
+    "npu_qkv_rms_norm_rope_cache",
+    "npu_qkv_rms_norm_rope_cache_functional",
     "npu_quant_conv2d",
     "npu_quant_gmm_alltoallv",
     "npu_quant_grouped_matmul_dequant",
     "npu_quant_lightning_indexer",
     "npu_quant_matmul",
+    "npu_quant_matmul_dequant",
     "npu_quant_matmul_gelu",
     "npu_quant_matmul_reduce_sum",
     "npu_quant_max",
@@ -280,10 +294,13 @@ __all__ = [
     "npu_rotated_iou",
     "npu_rotated_overlaps",
     "npu_scaled_masked_softmax",
+    "npu_scatter_list",
+    "npu_scatter_list_",
     "npu_scatter_nd_update",
     "npu_scatter_nd_update_",
     "npu_scatter_pa_cache",
     "npu_scatter_pa_kv_cache",
+    "npu_scatter_pa_kv_cache_functional",
     "npu_self_attention_prefix_encoder",
     "npu_sign_bits_pack",
     "npu_sign_bits_unpack",
@@ -300,7 +317,10 @@ __all__ = [
     "npu_stride_copy",
     "npu_swiglu",
     "npu_swiglu_backward",
+    "npu_swiglu_group_quant",
+    "npu_swiglu_group_quant_backward",
     "npu_swiglu_mx_quant",
+    "npu_swiglu_mx_quant_with_dual_axis",
     "npu_swiglu_quant",
     "npu_top_k_top_p",
     "npu_top_k_top_p_sample",
@@ -391,10 +411,7 @@ def _npu_flash_attention(
     """
 
 class _NpuFlashAttentionPrefixV2(Protocol):
-    """`_npu_flash_attention_qlens` (`mask_type` 3), or that with ALiBi.
-
-    `mask_type` 4 adds `slopes` times the distance from query to key, and 5 times its square root.
-    """
+    """`_npu_flash_attention_qlens`, which is `mask_type` 3, with lengths in lists."""
     def __call__(
         _,
         /,
@@ -483,9 +500,8 @@ def _npu_flash_attention_unpad_v2(
 class _NpuFlashAttentionV2(Protocol):
     """`_npu_flash_attention`, with a choice of masks.
 
-    With `mask_type` 0 there is none, with 1 it hides keys, and with 2 it is added to the scores.
-    3 is causal, 4 also adds `slopes` times the distance from query to key, and 5 times that
-    distance's square root. Those three do not read the mask's values.
+    With `mask_type` 0 there is none, with 1 it hides keys, and with 2 it is added to the scores,
+    as an ALiBi bias is. 3 is causal, and does not read the mask's values.
     """
     def __call__(
         _,
@@ -911,6 +927,23 @@ def _npu_reshape_and_cache(
 def _npu_reshape_and_cache_siso(key: Tensor, key_cache: Tensor, slot_indices: Tensor) -> None:
     """`_npu_reshape_and_cache` for a single cache."""
 
+def _npu_rms_norm_backward_quant(
+    dy: Tensor,
+    x: Tensor,
+    rstd: Tensor,
+    gamma: Tensor,
+    scale_x: Tensor,
+    *,
+    offset_x: Tensor | None = None,
+    div_mode: bool | None = True,
+    quant_mode: str = "static",
+    dst_type: torch.dtype | int | None = 1,
+) -> tuple[Tensor, Tensor]:
+    """`npu_rms_norm_backward`, with x's gradient g as g / scale_x + offset_x in `dst_type`.
+
+    g is first rounded to x's dtype. Without `div_mode`, `scale_x` multiplies it.
+    """
+
 def _npu_rotary_embedding(
     positions: Tensor,
     query: Tensor,
@@ -925,10 +958,39 @@ def _npu_rotary_embedding(
     a head's two halves if `is_neox_style`, and else neighbouring channels.
     """
 
+def _npu_swiglu_backward_mx_quant_with_dual_axis(
+    x: Tensor,
+    y_grad: Tensor,
+    *,
+    group_index: Tensor | None = None,
+    activate_left: bool = True,
+    round_mode: str = "rint",
+    scale_alg: int = 1,
+    dst_type: torch.dtype | int = 24,
+    dst_type_max: float = 0.0,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """SwiGLU's gradient with respect to `x`, quantized as `npu_swiglu_mx_quant_with_dual_axis`."""
+
 def _rotary_mul_input_backward(
     self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half", rotate: Tensor | None = None
 ) -> Tensor:
     """The gradient of `npu_rotary_mul`'s input alone, from its result's, `self`. Internal."""
+
+def batch_norm_gather_stats_update(
+    input: Tensor,
+    mean: Tensor,
+    invstd: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    momentum: float,
+    eps: float,
+    counts: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Return the mean and 1 / sqrt(variance + eps) over all ranks, and update the running ones.
+
+    Despite their names, `mean` and `invstd` are the two results of `batch_norm_reduce`, with a row
+    for each rank. Unlike in PyTorch, the running variance follows the biased one.
+    """
 
 def batch_norm_reduce(input: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     """Return the float32 sums of x and of x ** 2 for each channel of an input (N, C, ...)."""
@@ -998,6 +1060,21 @@ def npu_add_quant_gmm_(
     x2_scale_dtype: torch.dtype | int | None = None,
 ) -> Tensor:
     """`npu_add_quant_gmm`, in place."""
+
+def npu_add_quant_matmul(
+    self: Tensor,
+    x1: Tensor,
+    x2: Tensor,
+    x2_scale: Tensor,
+    *,
+    x1_scale: Tensor | None = None,
+    group_sizes: Sequence[int] | None = None,
+    x1_dtype: torch.dtype | int | None = None,
+    x2_dtype: torch.dtype | int | None = None,
+    x1_scale_dtype: torch.dtype | int | None = None,
+    x2_scale_dtype: torch.dtype | int | None = None,
+) -> Tensor:
+    """`npu_add_quant_matmul_` on copies of `self`, which are the last results."""
 
 def npu_add_quant_matmul_(
     self: Tensor,
@@ -1923,6 +2000,23 @@ def npu_dtype_cast(
     `input_dtype` says that `self` holds one of those.
     """
 
+def npu_dual_level_quant_matmul(
+    x1: Tensor,
+    x2: Tensor,
+    x1_level0_scale: Tensor,
+    x2_level0_scale: Tensor,
+    x1_level1_scale: Tensor,
+    x2_level1_scale: Tensor,
+    *,
+    bias: Tensor | None = None,
+    output_dtype: torch.dtype | int = 15,
+) -> Tensor:
+    """Return x1 @ x2.T + bias, for results of `npu_dynamic_dual_level_mx_quant`.
+
+    `x1` is [M, K / 2] and `x2` is [N, K / 2]. Level 0 has a float for each 512 values, as [M,
+    K / 512] and, transposed, [K / 512, N]. Level 1 has MX scales.
+    """
+
 def npu_dynamic_block_mx_quant(
     input: Tensor,
     *,
@@ -2843,6 +2937,19 @@ def npu_gather_pa_kv_cache(
     sequence are left alone. The caches have either layout of `npu_scatter_pa_kv_cache`.
     """
 
+def npu_gather_pa_kv_cache_functional(
+    key_cache: Tensor,
+    value_cache: Tensor,
+    block_tables: Tensor,
+    seq_lens: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    seq_offset: Tensor | None = None,
+    is_seq_lens_cumsum: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """`npu_gather_pa_kv_cache` on copies of `key`, `value`, which are the last results."""
+
 def npu_gather_sparse_index(input: Tensor, index: Tensor) -> Tensor:
     """Return `input[index]`, for indices that are not negative."""
 
@@ -3199,6 +3306,21 @@ def npu_grouped_matmul_finalize_routing(
     shared_input_weight * shared_input.
     """
 
+def npu_grouped_matmul_swiglu_quant(
+    x: Tensor,
+    weight: Tensor,
+    group_list: Tensor,
+    weight_scale: Tensor,
+    x_scale: Tensor,
+    *,
+    bias: Tensor | None = None,
+    offset: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`npu_grouped_matmul_swiglu_quant_v2` into int8, with `bias` for `weight_assist_matrix`.
+
+    The third result, an offset, is zero.
+    """
+
 def npu_grouped_matmul_swiglu_quant_v2(
     x: Tensor,
     weight: Sequence[Tensor],
@@ -3498,6 +3620,28 @@ def npu_kv_rmsnorm_rope_cache_v2(
     token, or in the "BLK" modes for each block of a sequence. An index of -1 is skipped.
     """
 
+def npu_kv_rmsnorm_rope_cache_v2_functional(
+    kv: Tensor,
+    gamma: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    index: Tensor,
+    k_cache: Tensor,
+    ckv_cache: Tensor,
+    *,
+    k_rope_scale: Tensor | None = None,
+    c_kv_scale: Tensor | None = None,
+    k_rope_offset: Tensor | None = None,
+    c_kv_offset: Tensor | None = None,
+    v: Tensor | None = None,
+    epsilon: float = 1e-05,
+    cache_mode: str = "Norm",
+    is_output_kv: bool = False,
+    k_cache_dtype: torch.dtype | int | None = None,
+    ckv_cache_dtype: torch.dtype | int | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`npu_kv_rmsnorm_rope_cache_v2` on copies of `k_cache`, `ckv_cache`, which are the last results."""
+
 def npu_layer_norm_eval(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -3574,6 +3718,21 @@ def npu_lstm(
 
     Returns, for every step: h, twice; c; the input, cell, forget and output gates; and tanh(c).
     With `direction`, it runs from the last step to the first.
+    """
+
+def npu_lstm_cell(
+    input: Tensor,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    h: Tensor,
+    c: Tensor,
+    b_ih: Tensor | None = None,
+    b_hh: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """`nn.LSTMCell`, given its weights transposed.
+
+    The results are those of `npu_lstm` for one step, but h and c, the second and third, lack the
+    dimension of steps.
     """
 
 def npu_masked_causal_conv1d(
@@ -4204,6 +4363,29 @@ def npu_moe_init_routing(
     active_num * K rows are returned.
     """
 
+def npu_moe_init_routing_quant(
+    x: Tensor,
+    expert_idx: Tensor,
+    *,
+    scale: Tensor | None = None,
+    offset: Tensor | None = None,
+    active_num: int = 1024,
+    expert_capacity: int = 0,
+    expert_num: int = 256,
+    drop_pad_mode: int = 0,
+    expert_tokens_num_mode: int = 0,
+    expert_tokens_before_capacity_flag: bool = False,
+    quant_mode: int = 1,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """`npu_moe_init_routing_v2` into int8, with a `quant_mode` of 0 or 1.
+
+    After the rows and each choice's row come three results that are None unless asked for:
+
+    - Without `drop_pad_mode`, the experts' running totals (`expert_tokens_num_mode=1`) or counts.
+    - With it, and `expert_tokens_before_capacity_flag`, their counts before any were dropped.
+    - With `quant_mode=1`, the rows' scales.
+    """
+
 def npu_moe_init_routing_v2(
     x: Tensor,
     expert_idx: Tensor,
@@ -4423,7 +4605,7 @@ class _NpuMultiHeadLatentAttention(Protocol):
     """Return softmax(qk_scale * (q_nope @ ctkv.T + q_rope @ k_rope.T)) @ ctkv, from a paged cache.
 
     The layouts are those of `_npu_paged_attention`. Each sequence has one query, or `qseqlen`.
-    "mask_type_spec" adds `mask`, [tokens, keys], to the scores, and "mask_type_free" is causal.
+    "mask_type_spec" adds `mask`, [tokens, keys], to the scores.
     With `return_lse`, a second result is the scores' log-sum-exp, as [tokens, heads, 1].
     """
     @overload
@@ -4647,6 +4829,13 @@ def npu_nms_with_mask(input: Tensor, iou_threshold: int | float) -> tuple[Tensor
     """The rows (x1, y1, x2, y2, score), their numbers, and a uint8 flag for each that stays.
 
     The rows must already be in order, best first.
+    """
+
+def npu_normalize_batch(self: Tensor, seq_len: Tensor, normalize_type: int = 0) -> Tensor:
+    """Return (x - mean) / (std + 1e-5) for speech features, [batch, features, steps].
+
+    The statistics cover the first `seq_len[i]` steps of sequence i: for each feature, or with
+    `normalize_type=1` for all together. The deviation is the unbiased one.
     """
 
 def npu_nsa_compress(
@@ -4948,6 +5137,58 @@ def npu_ptiou(bboxes: Tensor, gtboxes: Tensor, mode: int = 0) -> Tensor:
     do the intersection's.
     """
 
+def npu_qkv_rms_norm_rope_cache(
+    qkv: Tensor,
+    q_gamma: Tensor,
+    k_gamma: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    index: Tensor,
+    q_out: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    qkv_size: int | Sequence[int],
+    head_nums: int | Sequence[int],
+    *,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    k_offset: Tensor | None = None,
+    v_offset: Tensor | None = None,
+    epsilon: float = 1e-06,
+    cache_mode: str = "PA_NZ",
+    is_output_qkv: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """RMS-normalize and rotate each head of the queries and keys, and store keys and values.
+
+    `qkv` is [tokens, heads * size], `qkv_size` is [B, S, heads, size], and `head_nums` shares the
+    heads among queries, keys and values. The queries go to `q_out`, and token i's key and value to
+    slot index[i] of the caches, [blocks, heads * size / strip, block size, strip]. -1 is skipped.
+    An int8 cache holds x / scale + offset. The results are all three before quantization.
+    """
+
+def npu_qkv_rms_norm_rope_cache_functional(
+    qkv: Tensor,
+    q_gamma: Tensor,
+    k_gamma: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    index: Tensor,
+    q_out: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    qkv_size: int | Sequence[int],
+    head_nums: int | Sequence[int],
+    *,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    k_offset: Tensor | None = None,
+    v_offset: Tensor | None = None,
+    epsilon: float = 1e-06,
+    cache_mode: str = "PA_NZ",
+    is_output_qkv: bool = False,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """`npu_qkv_rms_norm_rope_cache` on copies of `q_out`, `k_cache`, `v_cache`, which are the last results."""
+
 def npu_quant_conv2d(
     input: Tensor,
     weight: Tensor,
@@ -5082,6 +5323,19 @@ def npu_quant_matmul(
     `offset` has two more meanings. For int4 times int4, a matrix holds the zero points of x2's
     tiles. For int8 times int4, it gives ((x1 - 8) @ (x2 * scale) + offset) * pertoken_scale.
     """
+
+def npu_quant_matmul_dequant(
+    x: Tensor,
+    quantized_weight: Tensor,
+    weight_scale: Tensor,
+    *,
+    bias: Tensor | None = None,
+    x_scale: Tensor | None = None,
+    x_offset: Tensor | None = None,
+    smooth_scale: Tensor | None = None,
+    quant_mode: str | None = "pertoken",
+) -> Tensor:
+    """`npu_quant_grouped_matmul_dequant` with one weight, [N, K], for all rows."""
 
 def npu_quant_matmul_gelu(
     x1: Tensor,
@@ -5524,6 +5778,29 @@ def npu_scaled_masked_softmax(
 ) -> Tensor:
     """Return softmax(x * scale) over the last dimension, with -10000 where `mask` is true."""
 
+def npu_scatter_list(
+    self: Sequence[Tensor],
+    indices: Tensor,
+    updates: Tensor,
+    mask: Tensor | None = None,
+    reduce: str = "update",
+    axis: int = -2,
+) -> list[Tensor]:
+    """`npu_scatter_list_` on copies of `self`, which are the last results."""
+
+def npu_scatter_list_(
+    self: Sequence[Tensor],
+    indices: Tensor,
+    updates: Tensor,
+    mask: Tensor | None = None,
+    reduce: str = "update",
+    axis: int = -2,
+) -> None:
+    """Write `updates[i]` into `self[i]` in place, from `indices[i]` on along `axis` of `updates`.
+
+    Where `mask[i]` is zero, `self[i]` is left alone.
+    """
+
 def npu_scatter_nd_update(self: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """Like `npu_scatter_nd_update_`, but into a copy of `self`."""
 
@@ -5578,8 +5855,22 @@ def npu_scatter_pa_kv_cache(
     With the default, "PA_NZ", it is [blocks, heads * size / strip, block size, strip].
     """
 
+def npu_scatter_pa_kv_cache_functional(
+    key: Tensor,
+    value: Tensor,
+    key_cache: Tensor,
+    value_cache: Tensor,
+    slot_mapping: Tensor,
+    *,
+    compress_lens: Tensor | None = None,
+    compress_seq_offsets: Tensor | None = None,
+    seq_lens: Tensor | None = None,
+    cache_mode: str | None = "PA_NZ",
+) -> tuple[Tensor, Tensor]:
+    """`npu_scatter_pa_kv_cache` on copies of `key_cache`, `value_cache`, which are the last results."""
+
 class _NpuSelfAttentionPrefixEncoder(Protocol):
-    """`_npu_flash_attention_prefix_v2`, with a name for each `mask_type`. The default is causal."""
+    """`_npu_flash_attention_qlens`, with lengths in lists, into a new tensor."""
     @overload
     def __call__(
         _,
@@ -5833,6 +6124,41 @@ def npu_swiglu(self: Tensor, dim: int = -1) -> Tensor:
 def npu_swiglu_backward(grad_output: Tensor, self: Tensor, dim: int = -1) -> Tensor:
     """The gradient of `npu_swiglu` with respect to `self`."""
 
+def npu_swiglu_group_quant(
+    x: Tensor,
+    *,
+    weight: Tensor | None = None,
+    group_index: Tensor | None = None,
+    scale: Tensor | None = None,
+    dst_type: torch.dtype | int = 291,
+    quant_mode: int = 0,
+    block_size: int = 0,
+    round_scale: bool = False,
+    clamp_limit: float = -1.0,
+    dst_type_max: float = 15.0,
+    output_origin: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return y = silu(a) * b * weight[row] in HiFloat8, with a scale for each group of rows.
+
+    a and b are the halves of `x`. A positive `clamp_limit` bounds a from above, and b on both
+    sides. `group_index` holds the groups' sizes, and a scale is max|y| / dst_type_max. With
+    `output_origin`, the third result is y itself.
+    """
+
+def npu_swiglu_group_quant_backward(
+    grad_y: Tensor,
+    x: Tensor,
+    *,
+    weight: Tensor | None = None,
+    y_origin: Tensor | None = None,
+    group_index: Tensor | None = None,
+    clamp_limit: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """The gradient of `npu_swiglu_group_quant`'s y for `x`, and each row's sum(grad_y * y_origin).
+
+    The latter has the shape of `weight`, or is empty. Rows past the last group get zeros.
+    """
+
 def npu_swiglu_mx_quant(
     x: Tensor,
     *,
@@ -5854,6 +6180,22 @@ def npu_swiglu_mx_quant(
 
     `swiglu_mode=3` gives min(silu(g), clamp_limit) * v, with |v| <= clamp_limit. `group_index`
     holds the sizes of groups of rows, and rows past the last group come out as zeros.
+    """
+
+def npu_swiglu_mx_quant_with_dual_axis(
+    x: Tensor,
+    *,
+    group_index: Tensor | None = None,
+    activate_left: bool = True,
+    round_mode: str = "rint",
+    scale_alg: int = 1,
+    dst_type: torch.dtype | int = 24,
+    dst_type_max: float = 0.0,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`npu_dynamic_mx_quant_with_dual_axis` of SwiGLU's result, in x's dtype.
+
+    With `group_index`, the ends of groups of rows, the second axis is quantized as by
+    `npu_grouped_dynamic_mx_quant`. Rows past the last group come out as zeros.
     """
 
 def npu_swiglu_quant(

@@ -45,14 +45,6 @@ def triangle(dtype=torch.float32):
     return torch.ones(8, 8, dtype=dtype).triu(1).npu()
 
 
-def alibi(slopes, power):
-    def bias(queries, keys):
-        distance = torch.arange(keys - queries, keys)[:, None] - torch.arange(keys)
-        return slopes.view(4, 1, 1) * distance.abs() ** power
-
-    return bias
-
-
 @pytest.mark.parametrize("arrange", [lambda cache: cache, to_nz], ids=["ND", "NZ"])
 def test_decoding_what_was_cached(arrange):
     batch = Batch([1, 1, 1], [9, 0, 3])
@@ -147,19 +139,14 @@ def test_causal_prefill_that_continues_from_the_cache(name):
     assert_near(batch.out, batch.expected(causal=True))
 
 
-@pytest.mark.parametrize(("mask_type", "power"), [(4, 1), (5, 0.5)])
-def test_compressed_alibi(mask_type, power):
-    slopes = -torch.rand(4)
-    options = {"slopes": slopes.npu(), "mask_type": mask_type, "num_kv_heads": 2, "num_heads": 4}
-    options["scale_value"] = 0.5
-    batch = Batch([3, 1], [7, 5])
-    atb._npu_flash_attention_prefix_v2(
-        *batch.paged, triangle(), [3, 1], [7, 5], out=batch.out, **options
-    )
-    assert_near(batch.out, batch.expected(True, alibi(slopes, power)))
+@pytest.mark.parametrize("mask_type", [4, 5])
+def test_compressed_alibi_is_not_guessed(mask_type):
     batch = Batch([3, 5], [3, 5])
-    atb._npu_flash_attention_v2(*batch.packed, [3, 5], mask=triangle(), out=batch.out, **options)
-    assert_near(batch.out, batch.expected(True, alibi(slopes, power)))
+    options = {"mask_type": mask_type, "num_kv_heads": 2, "num_heads": 4, "out": batch.out}
+    with pytest.raises(NotImplementedError, match=f"mask_type={mask_type}"):
+        atb._npu_flash_attention_prefix_v2(*batch.paged, triangle(), [3, 5], [3, 5], **options)
+    with pytest.raises(NotImplementedError, match=f"mask_type={mask_type}"):
+        atb._npu_flash_attention_v2(*batch.packed, [3, 5], mask=triangle(), **options)
 
 
 @pytest.mark.parametrize(

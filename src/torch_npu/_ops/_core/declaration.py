@@ -57,13 +57,15 @@ class Operator:
     schema_text: str
     _: dataclasses.KW_ONLY
     #: The strongest source for the behaviour.
-    evidence: Evidence
+    evidence: Evidence = "inference"
     #: The indices of the results that carry a gradient.
     differentiable: Sequence[int] = ()
     #: Arguments that steer only a chip's scheduling or precision mode, so that any value is right.
     hints: Sequence[str] = ()
     #: Other arguments that cannot change the results, each with the reason.
     ignored: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    #: The values that raise `not_implemented`, in words, for each argument that has some.
+    lacks: Mapping[str, str] = dataclasses.field(default_factory=dict)
     #: Tensor arguments that callers may leave on the CPU.
     any_device: Sequence[str] = ()
     #: The reference needs the npu tensors themselves, not their backing twins.

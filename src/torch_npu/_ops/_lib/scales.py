@@ -30,6 +30,8 @@ from torch_npu._ops._lib.elements import (
 
 #: The block length of the OCP Microscaling (MX) formats.
 MX_BLOCK = 32
+#: The block length of the float scales that dual-level quantization puts above those.
+OUTER_BLOCK = 512
 
 _MX_ALGORITHMS = {E4M3: (0, 1), E5M2: (0, 1), E2M1: (0, 2), E1M2: (0,)}
 

@@ -21,6 +21,7 @@ from torch_npu._ops._core.checks import (
     check_same_dtype,
     check_shape,
     fail,
+    not_implemented,
 )
 from torch_npu._ops._lib.nz import by_row, is_nz
 from torch_npu._ops._lib.paging import take_blocks
@@ -43,8 +44,7 @@ class Mask(enum.Enum):
     ADDED = enum.auto()  #: [(sequences,) heads, queries, keys]
     ADDED_BY_TOKEN = enum.auto()  #: [tokens of all sequences, keys]
     CAUSAL = enum.auto()  #: a small triangle, whose values are not read
-    ALIBI = enum.auto()  #: causal, with slopes * distance added
-    ALIBI_SQRT = enum.auto()  #: causal, with slopes * sqrt(distance) added
+    UNDESCRIBED = enum.auto()  #: upstream names it, and does not say how its values are read
 
 
 class AtbCall(Call):
@@ -75,7 +75,6 @@ class AtbCall(Call):
     seq_len: Tensor | list[int] | None = None  #: of the queries; 1 if absent
     context_lens: Tensor | list[int] | None = None  #: of the keys; `seq_len` if absent
     mask: Tensor | None = None
-    slopes: Tensor | None = None
     out: Tensor | None = None
     lse: Tensor | None = None
     # What single operators interpret.
@@ -160,19 +159,13 @@ class AtbCall(Call):
         return packed_spans(query_lengths, key_lengths, paged=self.block_table is not None)
 
     def _masked(self, problem: Attention, kind: Mask) -> Attention:
-        if self.slopes is not None and kind not in (Mask.ALIBI, Mask.ALIBI_SQRT):
-            fail(f"slopes need a compressed ALiBi mask_type, but got {self.mask_type}")
         if kind is Mask.NONE:
             return problem
+        if kind is Mask.CAUSAL:
+            return problem._replace(spans=[banded(span) for span in problem.spans])
+
         rows = max((span.query_length for span in problem.spans), default=0)
         columns = max((span.key_length for span in problem.spans), default=0)
-        if kind in (Mask.CAUSAL, Mask.ALIBI, Mask.ALIBI_SQRT):
-            problem = problem._replace(spans=[banded(span) for span in problem.spans])
-            if kind is Mask.CAUSAL:
-                return problem
-            bias = self._alibi(columns, 0.5 if kind is Mask.ALIBI_SQRT else 1)
-            return problem._replace(bias=bias, bias_by_distance=True)
-
         if self.mask is None:
             fail(f"mask_type {self.mask_type} needs a mask")
         check_rank("mask", self.mask, 2, 4)
@@ -188,13 +181,6 @@ class AtbCall(Call):
             problem = problem._replace(spans=spans)
         return problem._replace(bias=mask[(None,) * (4 - mask.dim())])
 
-    def _alibi(self, length: int, power: float) -> Tensor:
-        if self.slopes is None:
-            fail(f"mask_type {self.mask_type} needs slopes")
-        check_shape("slopes", self.slopes, [self.num_heads])
-        distances = torch.arange(max(length - 1, 0), -1, -1, device=self.slopes.device)
-        return self.slopes.view(1, -1, 1, 1) * distances.float() ** power
-
 
 def atb_operator(schema: str, **options: Any) -> Callable[[Callable[[Any], Any]], Operator]:
     """Declare an operator that, unless it has a fake kernel, returns nothing or its `out`."""
@@ -204,6 +190,8 @@ def atb_operator(schema: str, **options: Any) -> Callable[[Callable[[Any], Any]]
 
 def mask_for(mask_type: int | str | None, choices: Mapping[Any, Mask]) -> Mask:
     check_choice("mask_type", mask_type, choices)
+    if choices[mask_type] is Mask.UNDESCRIBED:
+        not_implemented(f"mask_type={mask_type!r}")
     return choices[mask_type]
 
 

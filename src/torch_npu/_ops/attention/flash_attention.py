@@ -15,8 +15,7 @@ _MASKS = {
     1: Mask.HIDES,
     2: Mask.ADDED,
     3: Mask.CAUSAL,
-    4: Mask.ALIBI,
-    5: Mask.ALIBI_SQRT,
+    **dict.fromkeys([4, 5, 6], Mask.UNDESCRIBED),
 }
 
 
@@ -43,9 +42,8 @@ def flash_attention(call: AtbCall) -> None:
 def flash_attention_v2(call: AtbCall) -> Tensor:
     """`_npu_flash_attention`, with a choice of masks.
 
-    With `mask_type` 0 there is none, with 1 it hides keys, and with 2 it is added to the scores.
-    3 is causal, 4 also adds `slopes` times the distance from query to key, and 5 times that
-    distance's square root. Those three do not read the mask's values.
+    With `mask_type` 0 there is none, with 1 it hides keys, and with 2 it is added to the scores,
+    as an ALiBi bias is. 3 is causal, and does not read the mask's values.
     """
     return call.write(call.attend(mask_for(call.mask_type, _MASKS)).output)
 

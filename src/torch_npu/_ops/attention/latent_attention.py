@@ -29,7 +29,7 @@ _MASKS = {
     None: Mask.NONE,
     "undefined": Mask.NONE,
     "mask_type_spec": Mask.ADDED_BY_TOKEN,
-    "mask_type_free": Mask.CAUSAL,
+    "mask_type_free": Mask.UNDESCRIBED,
 }
 _RING_MASKS = {None: Mask.NONE, "no_mask": Mask.NONE, "mask_type_triu": Mask.CAUSAL}
 
@@ -69,7 +69,7 @@ def latent_attention(call: AtbCall) -> Tensor:
     """Return softmax(qk_scale * (q_nope @ ctkv.T + q_rope @ k_rope.T)) @ ctkv, from a paged cache.
 
     The layouts are those of `_npu_paged_attention`. Each sequence has one query, or `qseqlen`.
-    "mask_type_spec" adds `mask`, [tokens, keys], to the scores, and "mask_type_free" is causal.
+    "mask_type_spec" adds `mask`, [tokens, keys], to the scores.
     With `return_lse`, a second result is the scores' log-sum-exp, as [tokens, heads, 1].
     """
     return _decode(call)[0]

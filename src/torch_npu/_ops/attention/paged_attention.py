@@ -18,13 +18,13 @@ _decoding = functools.partial(atb_operator, any_device=["context_lens"])
 _prefill = functools.partial(atb_operator, any_device=["context_lens", "seq_len"])
 
 _INT8_CACHE, _INT8_QUERY_AND_CACHE = 1, 3
-_PREFIX_MASKS = {3: Mask.CAUSAL, 4: Mask.ALIBI, 5: Mask.ALIBI_SQRT}
+_PREFIX_MASKS = {3: Mask.CAUSAL, 4: Mask.UNDESCRIBED, 5: Mask.UNDESCRIBED}
 _NAMED_PREFIX_MASKS = {
     None: Mask.CAUSAL,
     "mask_type_causal_mask": Mask.CAUSAL,
     "mask_type_norm_compress": Mask.CAUSAL,
-    "mask_type_alibi_compress": Mask.ALIBI,
-    "mask_type_alibi_compress_sort": Mask.ALIBI_SQRT,
+    "mask_type_alibi_compress": Mask.UNDESCRIBED,
+    "mask_type_alibi_compress_sort": Mask.UNDESCRIBED,
 }
 
 
@@ -171,10 +171,7 @@ def flash_attention_qlens(call: AtbCall) -> None:
     hints=["kernel_type"],
 )
 def flash_attention_prefix_v2(call: AtbCall) -> Tensor:
-    """`_npu_flash_attention_qlens` (`mask_type` 3), or that with ALiBi.
-
-    `mask_type` 4 adds `slopes` times the distance from query to key, and 5 times its square root.
-    """
+    """`_npu_flash_attention_qlens`, which is `mask_type` 3, with lengths in lists."""
     return call.write(call.attend(mask_for(call.mask_type, _PREFIX_MASKS)).output)
 
 
@@ -185,7 +182,7 @@ def flash_attention_prefix_v2(call: AtbCall) -> Tensor:
     fake_kernel=AtbCall.empty_output,
 )
 def prefix_encoder(call: AtbCall) -> Tensor:
-    """`_npu_flash_attention_prefix_v2`, with a name for each `mask_type`. The default is causal."""
+    """`_npu_flash_attention_qlens`, with lengths in lists, into a new tensor."""
     return call.attend(mask_for(call.mask_type, _NAMED_PREFIX_MASKS)).output[0]
 
 
@@ -251,7 +248,7 @@ def _(make: Make) -> Samples:
 
 @flash_attention_prefix_v2.samples
 def _(make: Make) -> Samples:
-    options = {"slopes": make(2), "mask_type": 5, "num_kv_heads": 1, "num_heads": 2}
+    options = {"num_kv_heads": 1, "num_heads": 2}
     yield Sample(*_inputs(make, 3), make(4, 4), [1, 2], [2, 3], out=make(3, 2, 4), **options)
 
 

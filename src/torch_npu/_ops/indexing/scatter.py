@@ -1,11 +1,14 @@
 """Writes at given places, in place or into a copy."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import (
     INDICES,
+    check_choice,
     check_dim,
     check_dtype,
     check_in_range,
@@ -16,6 +19,7 @@ from torch_npu._ops._core.checks import (
     fail,
     not_implemented,
 )
+from torch_npu._ops._lib.functional import declare_functional
 
 
 @operator(
@@ -70,6 +74,27 @@ def scatter_update(self: Tensor, indices: Tensor, updates: Tensor, axis: int) ->
 
 
 @operator(
+    "npu_scatter_list_(Tensor(a!)[] self, Tensor indices, Tensor updates, Tensor? mask=None,"
+    " str reduce='update', int axis=-2) -> ()",
+    ignored={"reduce": 'it must be "update"'},
+)
+def npu_scatter_list_(
+    self: Sequence[Tensor], indices: Tensor, updates: Tensor, mask: Tensor | None, axis: int
+) -> None:
+    """Write `updates[i]` into `self[i]` in place, from `indices[i]` on along `axis` of `updates`.
+
+    Where `mask[i]` is zero, `self[i]` is left alone.
+    """
+    dim, length = axis % updates.dim() - 1, updates.shape[axis]
+    check_in_range("indices", indices, 0, self[0].shape[dim] - length + 1)
+    places = indices[:, None] + torch.arange(length, device=indices.device)
+    for i, (target, update) in enumerate(zip(self, updates, strict=True)):
+        if mask is not None:
+            update = torch.where(mask[i] != 0, update, target.index_select(dim, places[i]))
+        target.index_copy_(dim, places[i], update)
+
+
+@operator(
     "npu_masked_fill_range(Tensor self, Tensor start, Tensor end, Tensor value, int axis=-1)"
     " -> Tensor",
     evidence="upstream test",
@@ -115,6 +140,30 @@ def _(self: Tensor, indices: Tensor, updates: Tensor, axis: int) -> None:
     check_shape("updates", updates, shape)
 
 
+@npu_scatter_list_.check
+def _(
+    self: Sequence[Tensor],
+    indices: Tensor,
+    updates: Tensor,
+    mask: Tensor | None,
+    reduce: str,
+    axis: int,
+) -> None:
+    check_choice("reduce", reduce, ["update"])
+    check_dim("axis", axis, updates)
+    if not self or axis % max(updates.dim(), 1) == 0:
+        fail("self must hold a tensor, and axis must not be the dimension that counts them")
+    check_rank("updates", updates, self[0].dim() + 1)
+    for tensor in self:
+        check_same_dtype(updates=updates, self=tensor)
+        check_shape("each of self", tensor, self[0].shape)
+    shape = [len(self), *self[0].shape]
+    shape[axis] = min(shape[axis], updates.shape[axis])
+    check_shape("updates", updates, shape)
+    check_indices([len(self)], indices=indices)
+    check_shape("mask", mask, [len(self)])
+
+
 @npu_masked_fill_range.check
 def _(self: Tensor, start: Tensor, end: Tensor, value: Tensor, axis: int) -> None:
     check_rank("self", self, 1, 8)
@@ -141,3 +190,12 @@ def _(make: Make) -> Samples:
 @npu_masked_fill_range.samples
 def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 6), make.integers(3, 2, high=3), make.integers(3, 2, high=7), make(3))
+
+
+@npu_scatter_list_.samples
+def _(make: Make) -> Samples:
+    mask = make.exactly([1, 0], torch.uint8)
+    yield Sample([make(2, 5, 3), make(2, 5, 3)], make.exactly([3, 0]), make(2, 2, 2, 3), mask)
+
+
+declare_functional(npu_scatter_list_)

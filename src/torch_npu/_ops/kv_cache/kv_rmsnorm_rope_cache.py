@@ -14,6 +14,7 @@ from torch_npu._ops._core.checks import (
     check_shape,
     fail,
 )
+from torch_npu._ops._lib.functional import declare_functional
 from torch_npu._ops._lib.nz import fractal_view
 from torch_npu._ops._lib.scales import block_count
 from torch_npu._ops._lib.slots import check_slots, write_slots
@@ -169,3 +170,6 @@ def _(make: Make) -> Samples:
     caches = make(4, 2, 1, 24), make.integers(4, 2, 1, 8, high=9, dtype=torch.int8)
     options = {"v": make(2, 1, 3, 8), "c_kv_scale": make(8, dtype=torch.float32, std=9)}
     yield Sample(*inputs(24, 24), make.permutation(6), *caches, cache_mode="PA", **options)
+
+
+declare_functional(npu_kv_rmsnorm_rope_cache_v2)

@@ -14,6 +14,7 @@ from torch_npu._ops._core.checks import (
     check_values,
     fail,
 )
+from torch_npu._ops._lib.functional import declare_functional
 from torch_npu._ops._lib.nz import by_row
 from torch_npu._ops._lib.paging import packed_places
 from torch_npu._ops._lib.slots import as_bits, check_slots, write_slots
@@ -161,3 +162,7 @@ def _(make: Make) -> Samples:
     yield Sample(*caches, table, lengths, make(7, 2, 4), make(7, 2, 5), seq_offset=offsets)
     totals = make.exactly([0, 5, 5])
     yield Sample(*caches, table, totals, make(5, 2, 4), make(5, 2, 5), is_seq_lens_cumsum=True)
+
+
+declare_functional(npu_scatter_pa_kv_cache)
+declare_functional(npu_gather_pa_kv_cache)

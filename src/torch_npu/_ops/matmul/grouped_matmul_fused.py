@@ -148,6 +148,36 @@ def _(
 
 
 @operator(
+    "npu_grouped_matmul_swiglu_quant(Tensor x, Tensor weight, Tensor group_list,"
+    " Tensor weight_scale, Tensor x_scale, *, Tensor? bias=None, Tensor? offset=None)"
+    " -> (Tensor, Tensor, Tensor)"
+)
+def npu_grouped_matmul_swiglu_quant(
+    x: Tensor,
+    weight: Tensor,
+    group_list: Tensor,
+    weight_scale: Tensor,
+    x_scale: Tensor,
+    bias: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`npu_grouped_matmul_swiglu_quant_v2` into int8, with `bias` for `weight_assist_matrix`.
+
+    The third result, an offset, is zero.
+    """
+    assist = None if bias is None else [bias]
+    codes, scales = npu_grouped_matmul_swiglu_quant_v2(
+        x, [weight], [weight_scale], x_scale, group_list, weight_assist_matrix=assist
+    )
+    return codes, scales, scales.new_zeros(())
+
+
+@npu_grouped_matmul_swiglu_quant.fake
+def _(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    values = x.new_empty(x.shape[0], _columns(x, [weight], None) // 2, dtype=torch.float32)
+    return *dynamic_quantize(values), values.new_empty(())
+
+
+@operator(
     "npu_grouped_matmul_finalize_routing(Tensor x, Tensor w, Tensor group_list, *, "
     "Tensor? scale=None, Tensor? bias=None, Tensor? offset=None, Tensor? pertoken_scale=None, "
     "Tensor? shared_input=None, Tensor? logit=None, Tensor? row_index=None, "
@@ -296,6 +326,32 @@ def _(x: Tensor, quantized_weight: Tensor) -> Tensor:
     return x.new_empty(x.shape[0], quantized_weight.shape[1])
 
 
+@operator(
+    "npu_quant_matmul_dequant(Tensor x, Tensor quantized_weight, Tensor weight_scale, *,"
+    " Tensor? bias=None, Tensor? x_scale=None, Tensor? x_offset=None, Tensor? smooth_scale=None,"
+    " str? quant_mode='pertoken') -> Tensor"
+)
+def npu_quant_matmul_dequant(
+    x: Tensor,
+    quantized_weight: Tensor,
+    weight_scale: Tensor,
+    x_scale: Tensor | None,
+    smooth_scale: Tensor | None,
+    quant_mode: str | None,
+) -> Tensor:
+    """`npu_quant_grouped_matmul_dequant` with one weight, [N, K], for all rows."""
+    check_rank("quantized_weight", quantized_weight, 2)
+    group = quantized_weight[None], weight_scale[None], torch.full([1], len(x), device=x.device)
+    return npu_quant_grouped_matmul_dequant(
+        x, *group, x_scale=x_scale, smooth_scale=smooth_scale, quant_mode=quant_mode
+    )
+
+
+@npu_quant_matmul_dequant.fake
+def _(x: Tensor, quantized_weight: Tensor) -> Tensor:
+    return x.new_empty(x.shape[0], quantized_weight.shape[0])
+
+
 def _codes(make: Make, *shape: int) -> Tensor:
     return make.integers(*shape, low=-9, high=9, dtype=torch.int8)
 
@@ -312,6 +368,12 @@ def _(make: Make) -> Samples:
     yield Sample(
         x, weight, weight_scale, x_scale, ends, quant_mode=_MX, quant_dtype=dtypes.float8_e4m3fn
     )
+
+
+@npu_grouped_matmul_swiglu_quant.samples
+def _(make: Make) -> Samples:
+    x, weight, ends = _codes(make, 7, 8), _codes(make, 2, 8, 12), make.exactly([2, 6], torch.int64)
+    yield Sample(x, weight, ends, _scales(make, 2, 12), _scales(make, 7))
 
 
 @npu_grouped_matmul_finalize_routing.samples
@@ -335,3 +397,8 @@ def _(make: Make) -> Samples:
     operands = make(6, 8), _codes(make, 2, 5, 8), _scales(make, 2, 5), make.exactly([2, 6])
     yield Sample(*operands, smooth_scale=make(8))
     yield Sample(*operands, x_scale=_scales(make, 1), quant_mode="pertensor")
+
+
+@npu_quant_matmul_dequant.samples
+def _(make: Make) -> Samples:
+    yield Sample(make(6, 8), _codes(make, 5, 8), _scales(make, 5), smooth_scale=make(8))

@@ -10,6 +10,7 @@ from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_dtype, check_rank, check_shape, fail
 from torch_npu._ops._lib.affine import along
 from torch_npu._ops._lib.elements import FLOAT8, INT8, convert, dtype_name
+from torch_npu._ops._lib.functional import declare_functional
 from torch_npu._ops._lib.products import product
 from torch_npu._ops._lib.scales import PACKED_SCALES, packed_offset, scale_values
 from torch_npu._ops.matmul._scaled import (
@@ -261,3 +262,6 @@ def _(make: Make) -> Samples:
     x, w = (make.integers(*shape, high=64, dtype=torch.uint8) for shape in ((3, 8), (8, 4)))
     total = make(3, 4, dtype=torch.float32)
     yield Sample(total, x, w, _scales(make, 1), x1_dtype=290, x2_dtype=290)
+
+
+declare_functional(npu_add_quant_matmul_)

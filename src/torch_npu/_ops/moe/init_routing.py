@@ -172,6 +172,55 @@ def _(make: Make) -> Samples:
 
 
 @operator(
+    "npu_moe_init_routing_quant(Tensor x, Tensor expert_idx, *, Tensor? scale=None,"
+    " Tensor? offset=None, int active_num=1024, int expert_capacity=0, int expert_num=256,"
+    " int drop_pad_mode=0, int expert_tokens_num_mode=0,"
+    " bool expert_tokens_before_capacity_flag=False, int quant_mode=1)"
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)"
+)
+def npu_moe_init_routing_quant(
+    x: Tensor,
+    expert_idx: Tensor,
+    scale: Tensor | None,
+    offset: Tensor | None,
+    active_num: int,
+    expert_capacity: int,
+    expert_num: int,
+    drop_pad_mode: int,
+    expert_tokens_num_mode: int,
+    expert_tokens_before_capacity_flag: bool,
+    quant_mode: int,
+) -> tuple[Tensor | None, ...]:
+    """`npu_moe_init_routing_v2` into int8, with a `quant_mode` of 0 or 1.
+
+    After the rows and each choice's row come three results that are None unless asked for:
+
+    - Without `drop_pad_mode`, the experts' running totals (`expert_tokens_num_mode=1`) or counts.
+    - With it, and `expert_tokens_before_capacity_flag`, their counts before any were dropped.
+    - With `quant_mode=1`, the rows' scales.
+    """
+    check_choice("quant_mode", quant_mode, (0, 1))
+    check_choice("expert_tokens_num_mode", expert_tokens_num_mode, range(3))
+    sizes = active_num, expert_capacity, expert_num, drop_pad_mode
+    rows, row_idx, counts, scales = npu_moe_init_routing_v2.reference(
+        x, expert_idx, scale, offset, *sizes, _COUNTS, quant_mode, [], 0
+    )
+    totals = counts.cumsum(0) if expert_tokens_num_mode == 1 else counts
+    return (
+        rows,
+        row_idx,
+        totals.int() if expert_tokens_num_mode and not drop_pad_mode else None,
+        counts.int() if expert_tokens_before_capacity_flag and drop_pad_mode else None,
+        scales if quant_mode else None,
+    )
+
+
+@npu_moe_init_routing_quant.samples
+def _(make: Make) -> Samples:
+    yield Sample(make(5, 8), make.integers(5, 2, high=4), expert_num=4, expert_tokens_num_mode=1)
+
+
+@operator(
     "npu_moe_init_routing(Tensor x, Tensor row_idx, Tensor expert_idx, int active_num) "
     "-> (Tensor, Tensor, Tensor)",
     evidence="upstream test",

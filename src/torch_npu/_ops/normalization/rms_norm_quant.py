@@ -16,7 +16,12 @@ from torch_npu._ops._core.checks import (
 from torch_npu._ops._lib.affine import along, static_quantize
 from torch_npu._ops._lib.elements import FLOAT8, INT4, INT8, element_for, encode
 from torch_npu._ops._lib.scales import dynamic_quantize, mx_element, mx_quantize
-from torch_npu._ops.normalization.rms_norm import check_gamma, npu_add_rms_norm, npu_rms_norm
+from torch_npu._ops.normalization.rms_norm import (
+    check_gamma,
+    npu_add_rms_norm,
+    npu_rms_norm,
+    npu_rms_norm_backward,
+)
 
 _FORMATS = (INT8, INT4, *FLOAT8)
 _MX_OPTIONS = (
@@ -249,3 +254,35 @@ for _op in (
     npu_add_rms_norm_dynamic_mx_quant,
 ):
     _op.checks += npu_add_rms_norm.checks
+
+
+@operator(
+    "_npu_rms_norm_backward_quant(Tensor dy, Tensor x, Tensor rstd, Tensor gamma, Tensor scale_x,"
+    ' *, Tensor? offset_x=None, bool? div_mode=True, str quant_mode="static", int? dst_type=1)'
+    " -> (Tensor, Tensor)"
+)
+def rms_norm_backward_quant(
+    dy: Tensor,
+    x: Tensor,
+    rstd: Tensor,
+    gamma: Tensor,
+    scale_x: Tensor,
+    offset_x: Tensor | None,
+    div_mode: bool | None,
+    dst_type: int | None,
+) -> tuple[Tensor, Tensor]:
+    """`npu_rms_norm_backward`, with x's gradient g as g / scale_x + offset_x in `dst_type`.
+
+    g is first rounded to x's dtype. Without `div_mode`, `scale_x` multiplies it.
+    """
+    element = element_for("dst_type", dst_type, (INT8, *FLOAT8))
+    dx, dgamma = npu_rms_norm_backward(dy, x, gamma, rstd)
+    scale = along("scale_x", scale_x, dx)
+    offset = None if offset_x is None else along("offset_x", offset_x, dx)
+    return static_quantize(dx, scale, offset, element, divides=div_mode is not False), dgamma
+
+
+@rms_norm_backward_quant.samples
+def _(make: Make) -> Samples:
+    rstd, scale = (make.uniform(size, low=0.5, dtype=torch.float32) for size in (3, 1))
+    yield Sample(make(3, 8), make(3, 8), rstd, make(8), scale)

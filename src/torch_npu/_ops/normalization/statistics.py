@@ -1,10 +1,19 @@
-"""Pieces of batch norm and of `torch.renorm`."""
+"""Pieces of batch norm and of `torch.renorm`, and statistics over padded sequences."""
 
 import torch
 from torch import Tensor
 
 from torch_npu._ops._core import Make, Sample, Samples, operator
-from torch_npu._ops._core.checks import check_dim, check_float, check_rank, check_shape, fail
+from torch_npu._ops._core.checks import (
+    check_choice,
+    check_dim,
+    check_float,
+    check_indices,
+    check_rank,
+    check_shape,
+    check_shapes,
+    fail,
+)
 from torch_npu._ops._lib.numerics import widen
 
 
@@ -30,6 +39,74 @@ def _(input: Tensor) -> None:
 def _(make: Make) -> Samples:
     yield Sample(make(2, 3, 4, 5), 1e-5)
     yield Sample(make(2, 3), 1e-5)
+
+
+@operator(
+    "batch_norm_gather_stats_update(Tensor input, Tensor mean, Tensor invstd, Tensor? running_mean,"
+    " Tensor? running_var, float momentum, float eps, Tensor counts) -> (Tensor, Tensor)",
+    on_npu=True,
+    transparent=True,
+)
+def batch_norm_gather_stats_update(
+    input: Tensor,
+    mean: Tensor,
+    invstd: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    momentum: float,
+    eps: float,
+    counts: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Return the mean and 1 / sqrt(variance + eps) over all ranks, and update the running ones.
+
+    Despite their names, `mean` and `invstd` are the two results of `batch_norm_reduce`, with a row
+    for each rank. Unlike in PyTorch, the running variance follows the biased one.
+    """
+    check_float(mean=mean, invstd=invstd)
+    check_rank("input", input, 2, 8)
+    check_rank("counts", counts, 1)
+    check_shapes([counts.shape[0], input.shape[1]], mean=mean, invstd=invstd)
+    check_shapes(input.shape[1:2], running_mean=running_mean, running_var=running_var)
+
+    with torch.no_grad():
+        average, square = (widen(sums).sum(0) / counts.long().sum() for sums in (mean, invstd))
+        variance = square - average.square()
+        for running, new in ((running_mean, average), (running_var, variance)):
+            if running is not None:
+                running.copy_(widen(running) * (1 - momentum) + new * momentum)
+        return average.to(mean.dtype), (variance + eps).rsqrt().to(mean.dtype)
+
+
+@batch_norm_gather_stats_update.samples
+def _(make: Make) -> Samples:
+    sums = make.uniform(2, 3), make.uniform(2, 3, low=4, high=8)
+    yield Sample(make(2, 3, 4), *sums, None, None, 0.1, 1e-5, make.exactly([8, 4]))
+
+
+@operator("npu_normalize_batch(Tensor self, Tensor seq_len, int normalize_type=0) -> Tensor")
+def npu_normalize_batch(self: Tensor, seq_len: Tensor, normalize_type: int) -> Tensor:
+    """Return (x - mean) / (std + 1e-5) for speech features, [batch, features, steps].
+
+    The statistics cover the first `seq_len[i]` steps of sequence i: for each feature, or with
+    `normalize_type=1` for all together. The deviation is the unbiased one.
+    """
+    check_float(self=self)
+    check_rank("self", self, 3)
+    check_indices(self.shape[:1], (0, self.shape[2] + 1), seq_len=seq_len)
+    check_choice("normalize_type", normalize_type, (0, 1))
+
+    x, dims = widen(self), (1, 2) if normalize_type else (2,)
+    steps = torch.arange(x.shape[2], device=x.device)
+    is_used = (steps < seq_len[:, None, None]).expand(x.shape)
+    count = is_used.sum(dims, keepdim=True)
+    centred = x - x.where(is_used, 0).sum(dims, keepdim=True) / count
+    variance = centred.where(is_used, 0).square().sum(dims, keepdim=True) / (count - 1)
+    return (centred / (variance.sqrt() + 1e-5)).to(self.dtype)
+
+
+@npu_normalize_batch.samples
+def _(make: Make) -> Samples:
+    yield Sample(make(2, 3, 5), make.exactly([5, 3]), 1)
 
 
 @operator(

@@ -25,6 +25,7 @@ from torch_npu._ops._lib.elements import (
 )
 from torch_npu._ops._lib.scales import (
     MX_BLOCK,
+    OUTER_BLOCK,
     block_maxima,
     divide,
     group_maxima,
@@ -39,8 +40,6 @@ from torch_npu._ops._lib.scales import (
     spread_tiles,
     tile_maxima,
 )
-
-_OUTER_BLOCK = 512
 
 
 @operator(
@@ -207,8 +206,8 @@ def npu_dynamic_dual_level_mx_quant(
     dtype, and `npu_dynamic_mx_quant` quantizes the quotients.
     """
     x = input.float()
-    outer = block_maxima(x.abs(), -1, _OUTER_BLOCK) / E2M1.highest
-    scaled = divide(x, spread(outer, -1, _OUTER_BLOCK, x.shape[-1])).to(input.dtype)
+    outer = block_maxima(x.abs(), -1, OUTER_BLOCK) / E2M1.highest
+    scaled = divide(x, spread(outer, -1, OUTER_BLOCK, x.shape[-1])).to(input.dtype)
     y, inner = mx_quantize(scaled, E2M1, round_mode=round_mode)
     return y, outer, inner
 

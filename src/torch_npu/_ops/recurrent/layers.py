@@ -1,4 +1,4 @@
-"""One GRU or LSTM layer over (steps, batch, features), in one direction."""
+"""One GRU or LSTM layer over (steps, batch, features), in one direction, and an LSTM cell."""
 
 import warnings
 
@@ -11,6 +11,7 @@ from torch_npu._ops._core.checks import (
     check_rank,
     check_shape,
     check_shapes,
+    check_together,
     fail,
     not_implemented,
 )
@@ -103,12 +104,53 @@ def npu_lstm(
     projected, order = (widen(input) @ for_input + bias).unbind(), -1 if direction else 1
     steps: list[tuple[Tensor, ...]] = []
     for from_input in projected[::order]:
-        i, f, j, o = (from_input + h @ for_state).chunk(4, 1)
-        i, f, j, o = i.sigmoid(), f.sigmoid(), j.tanh(), o.sigmoid()
-        c = f * c + i * j
-        h = o * c.tanh()
-        steps.append((h, h, c, i, j, f, o, c.tanh()))
+        h, c, *gates = _lstm_step(from_input + h @ for_state, c)
+        steps.append((h, h, c, *gates))
     return _over_time(steps[::order], input.dtype)
+
+
+@operator(
+    "npu_lstm_cell(Tensor input, Tensor w_ih, Tensor w_hh, Tensor h, Tensor c, Tensor? b_ih=None,"
+    " Tensor? b_hh=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    differentiable=[0, 1, 2],
+)
+def npu_lstm_cell(
+    input: Tensor,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    h: Tensor,
+    c: Tensor,
+    b_ih: Tensor | None,
+    b_hh: Tensor | None,
+) -> tuple[Tensor, ...]:
+    """`nn.LSTMCell`, given its weights transposed.
+
+    The results are those of `npu_lstm` for one step, but h and c, the second and third, lack the
+    dimension of steps.
+    """
+    check_float(input=input, w_ih=w_ih, w_hh=w_hh, h=h, c=c)
+    check_rank("input", input, 2)
+    check_rank("h", h, 2)
+    size = h.shape[1]
+    check_shapes([input.shape[0], size], h=h, c=c)
+    check_shape("w_ih", w_ih, (input.shape[1], 4 * size))
+    check_shape("w_hh", w_hh, (size, 4 * size))
+    check_together(b_ih=b_ih, b_hh=b_hh)
+    check_shapes([4 * size], b_ih=b_ih, b_hh=b_hh)
+
+    sums = widen(input) @ widen(w_ih) + widen(h) @ widen(w_hh)
+    if b_ih is not None and b_hh is not None:
+        sums = sums + b_ih + b_hh
+    h, c, *gates = (result.to(input.dtype) for result in _lstm_step(sums, widen(c)))
+    return h[None].clone(), h, c, *(gate[None] for gate in gates)
+
+
+def _lstm_step(sums: Tensor, c: Tensor) -> tuple[Tensor, ...]:
+    """The new h and c; the input, cell, forget and output gates; and tanh(c)."""
+    i, f, j, o = sums.chunk(4, 1)
+    i, f, j, o = i.sigmoid(), f.sigmoid(), j.tanh(), o.sigmoid()
+    c = f * c + i * j
+    return o * c.tanh(), c, i, j, f, o, c.tanh()
 
 
 @npu_gru.check
@@ -146,3 +188,8 @@ def _(make: Make) -> Samples:
     for backwards in (False, True):
         layer, state = (make(5, 8), make(8)), (make(1, 2, 2), make(1, 2, 2))
         yield Sample(make(2, 2, 3), *layer, make.exactly([]), *state, *_ONE_LAYER, False, backwards)
+
+
+@npu_lstm_cell.samples
+def _(make: Make) -> Samples:
+    yield Sample(make(2, 3), make(3, 8), make(2, 8), make(2, 2), make(2, 2), make(8), make(8))
