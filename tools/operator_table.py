@@ -4,7 +4,7 @@ import csv
 import inspect
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import torch_npu
@@ -22,12 +22,16 @@ other projects, **{present} are here**. The others that are here are mostly thei
 
 - **Status.** An absent operator is not an attribute of `torch_npu`, so `hasattr` tells the truth.
   *Internal* marks those that upstream does not offer to users.
-- **Unsupported options** raise `NotImplementedError`. "Some values" means that the operator, or a
-  close relative, implements an argument in part.
+- **Unsupported options** raise `NotImplementedError`: an argument named alone when it is not at its
+  default, and otherwise for the values that follow it. So does `round_mode="hybrid"` everywhere.
 - **Arguments without effect** are listed at the end, each with the reason.
 - **Tuned** names the backings with a kernel of their own. Otherwise plain PyTorch runs.
-- **Evidence** is the best source for the behaviour: an upstream test, the manual, or inference from
-  upstream's source. Nothing has been compared with a chip.
+- **Evidence** is the best that op-plugin offers to check the operator against. *Test passed*
+  ({grades[test passed]}): one of its tests calls the operator, asserts something, and
+  [passes here](coverage.md). *Test read* ({grades[test read]}): it has such tests, but they fail
+  here or need several npus. *Manual* ({grades[manual]}): it has only a description. *Source*
+  ({grades[source]}): there are only its C++ and its callers. Tests under the CANN licence count for
+  nothing.
 """
 COLUMNS = "| Operator | Status | Unsupported options | Tuned | Evidence |\n|---|---|---|---|---|"
 HINT = "steers only a chip's scheduling or precision mode"
@@ -39,6 +43,14 @@ def tuned_on(op: Operator, source: str) -> list[str]:
     return [b for b in ("cpu", "cuda") if any(find_kernel(name, b) for name in names)]
 
 
+def read_table(name: str) -> list[dict[str, str]]:
+    with Path(__file__).with_name(name).open(newline="") as file:
+        return list(csv.DictReader(file, delimiter="\t"))
+
+
+EVIDENCE = {entry["operator"]: entry["evidence"] for entry in read_table("upstream_evidence.tsv")}
+
+
 def row(name: str, overloads: list[Operator], for_users: bool = True) -> str:
     note = "" if for_users else ", internal"
     if not overloads:
@@ -46,15 +58,16 @@ def row(name: str, overloads: list[Operator], for_users: bool = True) -> str:
         return f"| `{name}` | {status}{note} | | | |"
     source = Path(inspect.getfile(overloads[0].reference)).read_text(encoding="utf-8")
     options = list(dict.fromkeys(f"`{a}`" for op in overloads for a in op.unimplemented))
-    options += ["some values"] * ("not_implemented(" in source)
+    values = {a: text for op in overloads for a, text in op.unimplemented_values.items()}
+    options += [f"`{argument}` {text}" for argument, text in values.items()]
     tuned = dict.fromkeys(backing for op in overloads for backing in tuned_on(op, source))
     status = "with gradient" if any(op.differentiable for op in overloads) else "yes"
     cells = (
         f"`{name}`",
         status + note,
-        ", ".join(options),
+        "; ".join(options),
         ", ".join(tuned),
-        overloads[0].evidence,
+        EVIDENCE.get(name, ""),
     )
     return f"| {' | '.join(cells)} |"
 
@@ -75,8 +88,7 @@ def arguments_without_effect() -> list[str]:
 
 
 def page() -> str:
-    with Path(__file__).with_name("upstream_operators.tsv").open(newline="") as file:
-        upstream = sorted(csv.DictReader(file, delimiter="\t"), key=lambda entry: entry["family"])
+    upstream = sorted(read_table("upstream_operators.tsv"), key=lambda entry: entry["family"])
     ours = defaultdict(list)
     for op in OPERATORS.values():
         ours[op.base_name].append(op)
@@ -84,7 +96,9 @@ def page() -> str:
     wanted = [entry["operator"] for entry in upstream if entry["for_users"] == "yes"]
     lines = [
         HEADER.format(
-            for_users=len(wanted), present=sum(hasattr(torch_npu, name) for name in wanted)
+            for_users=len(wanted),
+            present=sum(hasattr(torch_npu, name) for name in wanted),
+            grades=Counter(map(EVIDENCE.get, ours)),
         )
     ]
     for family, entries in itertools.groupby(upstream, lambda entry: entry["family"]):

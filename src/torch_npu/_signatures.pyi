@@ -4201,7 +4201,8 @@ def npu_moe_distribute_combine_v2(
     Each token gets the sum of expert_scales * result over its choices, plus the shared experts'
     results and `shared_expert_x`. A zero expert's result is 0, a copy expert's is `ori_x`, and a
     constant expert's is const_expert_alpha_1 * ori_x + const_expert_alpha_2 * const_expert_v.
-    Choices where `x_active_mask` is false add nothing.
+    Choices where `x_active_mask` is false add nothing. With `comm_quant_mode`, a chip rounds the
+    results to 8 bits on their way, and this does not.
     """
 
 def npu_moe_distribute_dispatch(
@@ -5531,8 +5532,8 @@ class _NpuRingMla(Protocol):
     """Latent attention over one part of the keys, and its float32 log-sum-exp, [heads, tokens].
 
     `seqlen` holds each sequence's length, or a row for the queries and a row for the keys.
-    "mask_type_triu" is causal. "calc_type_default" joins the results with `pre_out` and `prev_lse`,
-    which came from other keys; "calc_type_first_ring", the default, starts afresh.
+    With "mask_type_triu", query i sees keys 0 to i. "calc_type_default" joins the results with
+    `pre_out` and `prev_lse`, from other keys; "calc_type_first_ring", the default, starts afresh.
     """
     @overload
     def __call__(

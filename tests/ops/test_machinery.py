@@ -25,7 +25,7 @@ def test_an_argument_that_is_not_implemented_raises():
     from torch_npu._ops._core.declaration import Operator
 
     schema = "npu_twice(Tensor self, int mode=0, bool sync=False) -> Tensor"
-    op = Operator(lambda self: 2 * self, schema, evidence="inference", hints=["sync"])
+    op = Operator(lambda self: 2 * self, schema, hints=["sync"])
     assert op(torch.ones(1), 0, sync=True).item() == 2
     with pytest.raises(NotImplementedError, match="npu_twice: `mode` is not implemented"):
         op(torch.ones(1), 1)

@@ -22,6 +22,9 @@ class Call(_Fields):
     #: The field of each argument that some version spells differently.
     renamed: ClassVar[dict[str, str]] = {}
 
+    #: `Operator.lacks`, by field, for each operator that has the field.
+    lacks: ClassVar[dict[str, str]] = {}
+
     #: The arguments by the names that the caller used.
     given: dict[str, Any] = dataclasses.field(default_factory=dict, kw_only=True, repr=False)
 

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
 
@@ -24,7 +24,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Options = ParamSpec("Options")
 Arguments = dict[str, Any]
 SampleSource = Callable[[Make], Iterable[Sample]]
-Evidence = Literal["upstream test", "manual", "inference"]
 
 #: Every operator, by its name and overload, such as "npu_max.dim".
 OPERATORS: dict[str, "Operator"] = {}
@@ -56,8 +55,6 @@ class Operator:
     #: Upstream's schema, to the letter.
     schema_text: str
     _: dataclasses.KW_ONLY
-    #: The strongest source for the behaviour.
-    evidence: Evidence = "inference"
     #: The indices of the results that carry a gradient.
     differentiable: Sequence[int] = ()
     #: Arguments that steer only a chip's scheduling or precision mode, so that any value is right.
@@ -172,6 +169,13 @@ class Operator:
     def unimplemented(self) -> tuple[str, ...]:
         known = {*self.implemented, *self.hints, *self.ignored}
         return tuple(name for name in self.argument_names if name not in known)
+
+    @functools.cached_property
+    def unimplemented_values(self) -> dict[str, str]:
+        shared = self.call or Call
+        fields = {name: shared.renamed.get(name, name) for name in self.implemented}
+        of_call = {name: shared.lacks[f] for name, f in fields.items() if f in shared.lacks}
+        return of_call | dict(self.lacks)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         arguments = self.defaults.copy()

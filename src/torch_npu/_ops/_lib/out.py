@@ -21,9 +21,9 @@ def declare_out(op: Operator) -> None:
 
     reference.__doc__ = op.reference.__doc__
     schema = f"{op.name}.out({arguments}, *, Tensor(a!) out) -> Tensor(a!)"
-    declared = operator(
-        schema, evidence=op.evidence, ignored=op.ignored, arguments_of=op.reference
-    )(reference)
+    declared = operator(schema, ignored=op.ignored, lacks=op.lacks, arguments_of=op.reference)(
+        reference
+    )
 
     @declared.samples
     def _(make: Make) -> Samples:

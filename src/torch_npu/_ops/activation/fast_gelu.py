@@ -8,18 +8,18 @@ from torch_npu._ops._core.checks import check_float, check_shape
 from torch_npu._ops._lib.numerics import FAST_GELU_SCALE, sigmoid_gelu, swish_slope, widen
 
 
-@operator("npu_fast_gelu(Tensor self) -> Tensor", evidence="upstream test", differentiable=[0])
+@operator("npu_fast_gelu(Tensor self) -> Tensor", differentiable=[0])
 def npu_fast_gelu(self: Tensor) -> Tensor:
     """Return x * sigmoid(1.702 * x), which is within 0.021 of GELU."""
     return sigmoid_gelu(widen(self)).to(self.dtype)
 
 
-fast_gelu = operator(
-    "fast_gelu(Tensor self) -> Tensor", evidence="upstream test", differentiable=[0]
-)(npu_fast_gelu.reference)
+fast_gelu = operator("fast_gelu(Tensor self) -> Tensor", differentiable=[0])(
+    npu_fast_gelu.reference
+)
 
 
-@operator("npu_fast_gelu_backward(Tensor grad, Tensor self) -> Tensor", evidence="upstream test")
+@operator("npu_fast_gelu_backward(Tensor grad, Tensor self) -> Tensor")
 def npu_fast_gelu_backward(grad: Tensor, self: Tensor) -> Tensor:
     """The gradient of `npu_fast_gelu` with respect to `self`."""
     return (widen(grad) * swish_slope(FAST_GELU_SCALE * widen(self))).to(self.dtype)

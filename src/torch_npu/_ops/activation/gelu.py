@@ -19,7 +19,6 @@ APPROXIMATIONS = ("none", "tanh")
 
 @operator(
     "npu_gelu(Tensor self, *, str approximate='none') -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_gelu(self: Tensor, approximate: str) -> Tensor:
@@ -27,18 +26,13 @@ def npu_gelu(self: Tensor, approximate: str) -> Tensor:
     return F.gelu(self, approximate=approximate)
 
 
-@operator(
-    "npu_gelu_backward(Tensor grad_output, Tensor self, *, str approximate='none') -> Tensor",
-    evidence="upstream test",
-)
+@operator("npu_gelu_backward(Tensor grad_output, Tensor self, *, str approximate='none') -> Tensor")
 def npu_gelu_backward(grad_output: Tensor, self: Tensor, approximate: str) -> Tensor:
     """The gradient of `npu_gelu` with respect to `self`."""
     return torch.ops.aten.gelu_backward(grad_output, self, approximate=approximate)
 
 
-@operator(
-    "npu_gelu_mul(Tensor input, *, str approximate='none') -> Tensor", evidence="upstream test"
-)
+@operator("npu_gelu_mul(Tensor input, *, str approximate='none') -> Tensor")
 def npu_gelu_mul(input: Tensor, approximate: str) -> Tensor:
     """Split the last dimension into halves a and b, and return gelu(a) * b."""
     gate, value = widen(input).tensor_split(2, -1)
@@ -48,7 +42,6 @@ def npu_gelu_mul(input: Tensor, approximate: str) -> Tensor:
 @operator(
     "npu_geglu(Tensor self, int dim=-1, int approximate=1, bool activate_left=False) -> (Tensor,"
     " Tensor)",
-    evidence="inference",
     differentiable=[0],
 )
 def npu_geglu(

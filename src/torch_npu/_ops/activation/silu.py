@@ -7,19 +7,19 @@ from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_float
 
 
-@operator("npu_silu(Tensor self) -> Tensor", evidence="manual", differentiable=[0])
+@operator("npu_silu(Tensor self) -> Tensor", differentiable=[0])
 def npu_silu(self: Tensor) -> Tensor:
     """Return x * sigmoid(x)."""
     return F.silu(self)
 
 
-@operator("npu_silu_(Tensor(a!) self) -> Tensor(a!)", evidence="upstream test")
+@operator("npu_silu_(Tensor(a!) self) -> Tensor(a!)")
 def npu_silu_(self: Tensor) -> Tensor:
     """Replace x with x * sigmoid(x)."""
     return F.silu(self, inplace=True)
 
 
-@operator("npu_mish(Tensor self) -> Tensor", evidence="upstream test", differentiable=[0])
+@operator("npu_mish(Tensor self) -> Tensor", differentiable=[0])
 def npu_mish(self: Tensor) -> Tensor:
     """Return x * tanh(softplus(x))."""
     return F.mish(self)

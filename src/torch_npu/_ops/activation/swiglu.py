@@ -19,19 +19,14 @@ from torch_npu._ops._lib.numerics import swish_slope, widen
 from torch_npu._ops.activation._gates import check_halves
 
 
-@operator(
-    "npu_swiglu(Tensor self, int dim=-1) -> Tensor", evidence="upstream test", differentiable=[0]
-)
+@operator("npu_swiglu(Tensor self, int dim=-1) -> Tensor", differentiable=[0])
 def npu_swiglu(self: Tensor, dim: int) -> Tensor:
     """Split `self` into halves a and b along `dim`, and return a * sigmoid(a) * b."""
     gate, value = widen(self).tensor_split(2, dim)
     return (F.silu(gate) * value).to(self.dtype)
 
 
-@operator(
-    "npu_swiglu_backward(Tensor grad_output, Tensor self, int dim=-1) -> Tensor",
-    evidence="upstream test",
-)
+@operator("npu_swiglu_backward(Tensor grad_output, Tensor self, int dim=-1) -> Tensor")
 def npu_swiglu_backward(grad_output: Tensor, self: Tensor, dim: int) -> Tensor:
     """The gradient of `npu_swiglu` with respect to `self`."""
     gate, value = widen(self).tensor_split(2, dim)
@@ -84,8 +79,7 @@ def _(self: Tensor, dim: int) -> Tensor:
 
 @operator(
     "npu_clipped_swiglu(Tensor x, *, Tensor? group_index=None, int dim=-1, float alpha=1.702,"
-    " float limit=7.0, float bias=1.0, bool interleaved=True) -> Tensor",
-    evidence="upstream test",
+    " float limit=7.0, float bias=1.0, bool interleaved=True) -> Tensor"
 )
 def npu_clipped_swiglu(
     x: Tensor,

@@ -44,6 +44,7 @@ class Mask(enum.Enum):
     ADDED = enum.auto()  #: [(sequences,) heads, queries, keys]
     ADDED_BY_TOKEN = enum.auto()  #: [tokens of all sequences, keys]
     CAUSAL = enum.auto()  #: a small triangle, whose values are not read
+    CAUSAL_FROM_START = enum.auto()  #: the same, but the first query is level with the first key
     UNDESCRIBED = enum.auto()  #: upstream names it, and does not say how its values are read
 
 
@@ -161,8 +162,9 @@ class AtbCall(Call):
     def _masked(self, problem: Attention, kind: Mask) -> Attention:
         if kind is Mask.NONE:
             return problem
-        if kind is Mask.CAUSAL:
-            return problem._replace(spans=[banded(span) for span in problem.spans])
+        if kind in (Mask.CAUSAL, Mask.CAUSAL_FROM_START):
+            spans = [banded(span, from_end=kind is Mask.CAUSAL) for span in problem.spans]
+            return problem._replace(spans=spans)
 
         rows = max((span.query_length for span in problem.spans), default=0)
         columns = max((span.key_length for span in problem.spans), default=0)
@@ -185,7 +187,7 @@ class AtbCall(Call):
 def atb_operator(schema: str, **options: Any) -> Callable[[Callable[[Any], Any]], Operator]:
     """Declare an operator that, unless it has a fake kernel, returns nothing or its `out`."""
     options.setdefault("fake_kernel", lambda call: None if schema.endswith("()") else call.out)
-    return operator(schema, call=AtbCall, evidence="upstream test", **options)
+    return operator(schema, call=AtbCall, **options)
 
 
 def mask_for(mask_type: int | str | None, choices: Mapping[Any, Mask]) -> Mask:

@@ -38,7 +38,6 @@ def dropped(values: Tensor, mask: Tensor, p: float) -> Tensor:
 @operator(
     "_npu_dropout_gen_mask.Tensor(Tensor self, int[] size, float p, int seed, int offset, *,"
     " bool? parallel=True, bool? sync=None) -> Tensor",
-    evidence="upstream test",
     hints=["parallel", "sync"],
 )
 def npu_dropout_gen_mask(self: Tensor, size: list[int], p: float, seed: int, offset: int) -> Tensor:

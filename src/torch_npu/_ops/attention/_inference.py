@@ -65,6 +65,12 @@ class InferenceCall(Call):
         "quant_offset_out": "quant_offset2",
     }
 
+    lacks: ClassVar[dict[str, str]] = {
+        "block_table": "with an int8 query",
+        "out_dtype": "without `quant_scale_out`",
+        "sparse_mode": str(TREE_MODE),
+    }
+
     query: Tensor
     value: Tensor
     key: Tensor | None = None  #: absent where only the results' shapes are asked for

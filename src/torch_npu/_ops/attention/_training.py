@@ -49,6 +49,8 @@ class TrainingCall(Call):
         "scale_value": "scale",
     }
 
+    lacks: ClassVar[dict[str, str]] = {"pse_type": "2 and 3"}
+
     query: Tensor
     key: Tensor
     value: Tensor

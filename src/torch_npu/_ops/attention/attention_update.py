@@ -20,8 +20,7 @@ from torch_npu._ops.attention._statistics import REPEATS, repeated, tokens_first
 
 
 @operator(
-    "npu_attention_update(Tensor[] lse, Tensor[] local_out, int update_type) -> (Tensor, Tensor)",
-    evidence="manual",
+    "npu_attention_update(Tensor[] lse, Tensor[] local_out, int update_type) -> (Tensor, Tensor)"
 )
 def npu_attention_update(
     lse: list[Tensor], local_out: list[Tensor], update_type: int
@@ -53,7 +52,6 @@ def _(lse: list[Tensor], local_out: list[Tensor], update_type: int) -> None:
     " Tensor prev_softmax_sum, Tensor cur_attn_out, Tensor cur_softmax_max,"
     ' Tensor cur_softmax_sum, *, Tensor? actual_seq_qlen=None, str input_layout="SBH",'
     ' str input_softmax_layout="") -> (Tensor, Tensor, Tensor)',
-    evidence="upstream test",
     any_device=["actual_seq_qlen"],
 )
 def npu_ring_attention_update(

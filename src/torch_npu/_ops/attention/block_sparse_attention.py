@@ -81,7 +81,6 @@ class _BlockCall(Call):
     " int[]? actual_seq_lengths=None, int[]? actual_seq_lengths_kv=None, int? softmax_lse_flag=0)"
     " -> (Tensor, Tensor)",
     call=_BlockCall,
-    evidence="upstream test",
     differentiable=[0],
     hints=["inner_precise"],
     ignored={"softmax_lse_flag": "the log-sum-exp is always filled in"},
@@ -105,7 +104,6 @@ def npu_block_sparse_attention(call: _BlockCall) -> tuple[Tensor, Tensor]:
     " int[]? actual_seq_lengths, int[]? actual_seq_lengths_kv, str q_input_layout,"
     " str kv_input_layout, int num_key_value_heads, float scale_value) -> (Tensor, Tensor, Tensor)",
     call=_BlockCall,
-    evidence="upstream test",
     fake_kernel=lambda call: call.empty_gradients(("query", "key", "value")),
 )
 def npu_block_sparse_attention_backward(call: _BlockCall) -> tuple[Tensor, ...]:

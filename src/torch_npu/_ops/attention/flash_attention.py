@@ -38,6 +38,7 @@ def flash_attention(call: AtbCall) -> None:
     " Tensor? mask=None, Tensor? slopes=None, int kernel_type=0, int mask_type=2,"
     " float scale_value=1, int num_heads=0, int num_kv_heads=0, Tensor(a!) out) -> Tensor(a!)",
     hints=["kernel_type"],
+    lacks={"mask_type": "4, 5 and 6"},
 )
 def flash_attention_v2(call: AtbCall) -> Tensor:
     """`_npu_flash_attention`, with a choice of masks.

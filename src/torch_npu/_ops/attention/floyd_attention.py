@@ -46,7 +46,6 @@ def _masked(scores: Tensor, mask: Tensor | None, rows: slice) -> Tensor:
     "npu_fused_floyd_attention(Tensor query_ik, Tensor key_ij, Tensor value_ij, Tensor key_jk,"
     " Tensor value_jk, *, Tensor? atten_mask=None, float scale_value=1.) -> (Tensor, Tensor,"
     " Tensor)",
-    evidence="manual",
     differentiable=[2],
 )
 def npu_fused_floyd_attention(
@@ -82,8 +81,7 @@ def npu_fused_floyd_attention(
     "npu_fused_floyd_attention_backward(Tensor grad_output, Tensor query_ik, Tensor key_ij,"
     " Tensor value_ij, Tensor key_jk, Tensor value_jk, Tensor attention_out, Tensor softmax_max,"
     " Tensor softmax_sum, *, Tensor? atten_mask=None, float scale_value=1.) -> (Tensor, Tensor,"
-    " Tensor, Tensor, Tensor)",
-    evidence="upstream test",
+    " Tensor, Tensor, Tensor)"
 )
 def npu_fused_floyd_attention_backward(
     grad_output: Tensor,

@@ -48,9 +48,7 @@ _ARGUMENTS_V2 = (
     " int? dequant_scale_key_rope_dtype=None, int? out_dtype=None"
 )
 _OUT = "Tensor? workspace=None, Tensor(a!) attention_out, Tensor(b!) softmax_lse"
-_operator = functools.partial(
-    operator, call=InferenceCall, evidence="manual", hints=["inner_precise"]
-)
+_operator = functools.partial(operator, call=InferenceCall, hints=["inner_precise"])
 _out_operator = functools.partial(
     _operator,
     ignored=WORKSPACE,
@@ -209,7 +207,6 @@ class _IncrementalCall(InferenceCall):
     ' str input_layout="BSH", int num_key_value_heads=0, int[]? actual_seq_lengths_kv=None,'
     " int sparse_mode=0) -> Tensor",
     call=_PromptCall,
-    evidence="upstream test",
     fake_kernel=lambda call: call.empty_results()[0],
 )
 def npu_prompt_flash_attention(call: InferenceCall) -> Tensor:
@@ -230,7 +227,6 @@ def npu_prompt_flash_attention(call: InferenceCall) -> Tensor:
     ' float scale_value=1.0, str input_layout="BSH", int num_key_value_heads=0, int block_size=0,'
     " int inner_precise=1) -> Tensor",
     call=_IncrementalCall,
-    evidence="upstream test",
     hints=["inner_precise"],
     fake_kernel=lambda call: call.empty_results()[0],
 )

@@ -27,12 +27,11 @@ _INPUTS_V2 = ("query", "key", "value", "pse", "query_rope", "key_rope", "sink")
 _forward = functools.partial(
     operator,
     call=TrainingCall,
-    evidence="upstream test",
     differentiable=[0],
     hints=_HINTS,
     random=True,
 )
-_backward = functools.partial(operator, call=TrainingCall, evidence="upstream test", hints=_HINTS)
+_backward = functools.partial(operator, call=TrainingCall, hints=_HINTS)
 
 
 def _results(call: TrainingCall) -> tuple[Any, ...]:

@@ -31,7 +31,7 @@ _MASKS = {
     "mask_type_spec": Mask.ADDED_BY_TOKEN,
     "mask_type_free": Mask.UNDESCRIBED,
 }
-_RING_MASKS = {None: Mask.NONE, "no_mask": Mask.NONE, "mask_type_triu": Mask.CAUSAL}
+_RING_MASKS = {None: Mask.NONE, "no_mask": Mask.NONE, "mask_type_triu": Mask.CAUSAL_FROM_START}
 
 _ring_operator = functools.partial(atb_operator, any_device=["seqlen"], hints=["kernel_type"])
 
@@ -64,6 +64,7 @@ def _write_both(call: AtbCall, output: Tensor, lse: Tensor | None) -> tuple[Tens
 @atb_operator(
     f"npu_multi_head_latent_attention({_CACHED}, *, {_OPTIONS}) -> Tensor",
     fake_kernel=AtbCall.empty_output,
+    lacks={"mask_type": '"mask_type_free"', "cache_mode": '"int8_nzcache"'},
 )
 def latent_attention(call: AtbCall) -> Tensor:
     """Return softmax(qk_scale * (q_nope @ ctkv.T + q_rope @ k_rope.T)) @ ctkv, from a paged cache.
@@ -149,8 +150,8 @@ def ring_mla(call: AtbCall) -> tuple[Tensor, Tensor]:
     """Latent attention over one part of the keys, and its float32 log-sum-exp, [heads, tokens].
 
     `seqlen` holds each sequence's length, or a row for the queries and a row for the keys.
-    "mask_type_triu" is causal. "calc_type_default" joins the results with `pre_out` and `prev_lse`,
-    which came from other keys; "calc_type_first_ring", the default, starts afresh.
+    With "mask_type_triu", query i sees keys 0 to i. "calc_type_default" joins the results with
+    `pre_out` and `prev_lse`, from other keys; "calc_type_first_ring", the default, starts afresh.
     """
     return _ring_step(call)
 

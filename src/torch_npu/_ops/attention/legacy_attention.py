@@ -33,7 +33,6 @@ def _join_heads(heads: Tensor) -> Tensor:
 
 @operator(
     f"npu_fused_attention_score_fwd({_SCORE_ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
-    evidence="inference",
     differentiable=[0],
     random=True,
 )
@@ -54,7 +53,6 @@ def npu_fused_attention_score_fwd(
 
 @operator(
     f"npu_fused_attention_score({_SCORE_ARGUMENTS}) -> Tensor",
-    evidence="manual",
     random=True,
     arguments_of=npu_fused_attention_score_fwd.reference,
 )
@@ -177,7 +175,6 @@ class _LayerCall(Call):
     " float dropout_prob, bool softmax_use_float) -> (Tensor, Tensor, Tensor, Tensor, Tensor,"
     " Tensor, Tensor, Tensor)",
     call=_LayerCall,
-    evidence="upstream test",
     differentiable=[0],
     random=True,
 )

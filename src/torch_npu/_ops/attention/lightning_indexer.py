@@ -64,7 +64,6 @@ def _select(
 @operator(
     f"npu_lightning_indexer(Tensor query, Tensor key, Tensor weights, *, {_OPTIONS}, "
     "bool return_value=False) -> (Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[1],
     ignored=_LAYOUTS,
     arguments_of=_select,
@@ -93,7 +92,6 @@ def npu_lightning_indexer(
     "npu_quant_lightning_indexer(Tensor query, Tensor key, Tensor weights, "
     "Tensor query_dequant_scale, Tensor key_dequant_scale, int query_quant_mode, "
     f"int key_quant_mode, *, {_OPTIONS}, int? query_dtype=None, int? key_dtype=None) -> Tensor",
-    evidence="upstream test",
     ignored=_LAYOUTS | _QUANT_MODES,
     arguments_of=_select,
 )
@@ -131,7 +129,6 @@ def npu_quant_lightning_indexer(
     f'Tensor weights, {_LENGTHS}, str? layout="BSND", int? sparse_mode=3, '
     "int? pre_tokens=9223372036854775807, int? next_tokens=9223372036854775807) "
     "-> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     ignored={"layout": LAYOUT_IS_IMPLIED, **_MASKING},
 )
 def npu_lightning_indexer_grad(

@@ -45,7 +45,6 @@ _LEAST = 1e-8
 @operator(
     "npu_dense_lightning_indexer_softmax_lse(Tensor query_index, Tensor key_index, "
     f"Tensor weights, *, {_OPTIONS}) -> (Tensor, Tensor)",
-    evidence="upstream test",
     ignored=_IGNORED,
 )
 def npu_dense_lightning_indexer_softmax_lse(
@@ -138,7 +137,6 @@ def _divergence(target: Tensor, predicted: Tensor) -> Tensor:
     f"npu_dense_lightning_indexer_grad_kl_loss({_OPERANDS}, Tensor softmax_max, "
     "Tensor softmax_sum, Tensor softmax_max_index, Tensor softmax_sum_index, float scale_value, *, "
     f"{_ROPES}, {_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     ignored=_IGNORED,
     call=_LossCall,
 )
@@ -167,7 +165,6 @@ def npu_dense_lightning_indexer_grad_kl_loss(call: _LossCall) -> tuple[Tensor, .
     f"npu_sparse_lightning_indexer_grad_kl_loss({_OPERANDS}, Tensor sparse_indices, "
     f"Tensor softmax_max, Tensor softmax_sum, float scale_value, *, {_ROPES}, {_OPTIONS}, "
     "Tensor? sinks=None) -> (Tensor, Tensor, Tensor, Tensor)",
-    evidence="manual",
     ignored=_IGNORED,
     call=_LossCall,
 )

@@ -158,7 +158,9 @@ class _NsaCall(Call):
         return tuple(self.q.new_empty(*self.q.shape[1:3], REPEATS, dtype=wide) for _ in range(2))
 
 
-_operator = functools.partial(operator, call=_NsaCall, evidence="upstream test")
+_operator = functools.partial(operator, call=_NsaCall)
+_NO_MASK = {"atten_mask": "other than None"}
+_ONE_TOKEN = {"actual_seq_qlen": "other than 1", **_NO_MASK}
 
 
 @_operator(
@@ -220,6 +222,7 @@ def _corner(name: str, mask: Tensor, rows: slice, columns: int) -> Tensor:
     " int[]? actual_seq_qlen=None, int[]? actual_cmp_seq_kvlen=None,"
     " int[]? actual_sel_seq_kvlen=None) -> (Tensor, Tensor)",
     fake_kernel=lambda call: (call.empty_output(), call.empty_indices()),
+    lacks=_ONE_TOKEN | dict.fromkeys(["topk_mask", "actual_sel_seq_kvlen"], "other than None"),
 )
 def npu_nsa_compress_attention_infer(call: _NsaCall) -> tuple[Tensor, Tensor]:
     """`npu_nsa_compress_attention` for one token of each sequence, over a paged cache.
@@ -272,6 +275,7 @@ def _decoding_choice(
     " -> (Tensor, Tensor, Tensor)",
     differentiable=[0],
     fake_kernel=lambda call: (call.empty_output(), *call.empty_statistics()),
+    lacks=_NO_MASK,
 )
 def npu_nsa_select_attention(call: _NsaCall) -> tuple[Tensor, ...]:
     """Attention in TND over the blocks in `topk_indices`, [tokens, key heads, count].
@@ -290,6 +294,7 @@ def npu_nsa_select_attention(call: _NsaCall) -> tuple[Tensor, ...]:
     " Tensor? atten_mask=None, int[]? actual_seq_qlen=None, int[]? actual_seq_kvlen=None)"
     " -> (Tensor, Tensor, Tensor)",
     fake_kernel=lambda call: call.empty_gradients(_INPUTS),
+    lacks=_NO_MASK,
 )
 def npu_nsa_select_attention_grad(call: _NsaCall) -> tuple[Tensor, ...]:
     """The gradients of `npu_nsa_select_attention` for query, key and value."""
@@ -313,6 +318,7 @@ def npu_nsa_select_attention_grad(call: _NsaCall) -> tuple[Tensor, ...]:
     " Tensor? block_table=None, int[]? actual_seq_qlen=None, int[]? actual_seq_kvlen=None)"
     " -> Tensor",
     fake_kernel=_NsaCall.empty_output,
+    lacks=_ONE_TOKEN,
 )
 def npu_nsa_select_attention_infer(call: _NsaCall) -> Tensor:
     """`npu_nsa_select_attention` for one token of each sequence, over a paged cache.

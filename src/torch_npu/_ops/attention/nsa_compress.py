@@ -42,7 +42,6 @@ def _weighted(windows: Tensor, weight: Tensor) -> Tensor:
 @operator(
     "npu_nsa_compress(Tensor input, Tensor weight, int compress_block_size, int compress_stride,"
     " *, int[]? actual_seq_len=None) -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_nsa_compress(
@@ -64,8 +63,7 @@ def npu_nsa_compress(
 
 @operator(
     "npu_nsa_compress_grad(Tensor grad, Tensor input, Tensor weight, int compress_block_size,"
-    " int compress_stride, *, int[]? actual_seq_len=None) -> (Tensor, Tensor)",
-    evidence="upstream test",
+    " int compress_stride, *, int[]? actual_seq_len=None) -> (Tensor, Tensor)"
 )
 def npu_nsa_compress_grad(
     grad: Tensor,
@@ -87,8 +85,7 @@ def npu_nsa_compress_grad(
 @operator(
     "npu_nsa_compress_infer.cache(Tensor input, Tensor weight, Tensor slot_mapping,"
     " int compress_block_size, int compress_stride, int page_block_size, *,"
-    " Tensor? block_table=None, int[]? actual_seq_len=None, Tensor(a!) cache) -> Tensor(a!)",
-    evidence="upstream test",
+    " Tensor? block_table=None, int[]? actual_seq_len=None, Tensor(a!) cache) -> Tensor(a!)"
 )
 def npu_nsa_compress_infer(
     input: Tensor,

@@ -169,6 +169,7 @@ def flash_attention_qlens(call: AtbCall) -> None:
     " Tensor? slopes=None, int kernel_type=1, int mask_type=3, int num_kv_heads=0,"
     " int num_heads=0, float scale_value=1, Tensor(a!) out) -> Tensor(a!)",
     hints=["kernel_type"],
+    lacks={"mask_type": "4 and 5"},
 )
 def flash_attention_prefix_v2(call: AtbCall) -> Tensor:
     """`_npu_flash_attention_qlens`, which is `mask_type` 3, with lengths in lists."""
@@ -180,6 +181,7 @@ def flash_attention_prefix_v2(call: AtbCall) -> Tensor:
     " Tensor block_tables, SymInt[] seqlen, SymInt[] kv_seqlen, int q_headnum, float qk_scale,"
     " int kv_headnum, *, Tensor? mask=None, Tensor? slopes=None, str? mask_type=None) -> Tensor",
     fake_kernel=AtbCall.empty_output,
+    lacks={"mask_type": "for ALiBi"},
 )
 def prefix_encoder(call: AtbCall) -> Tensor:
     """`_npu_flash_attention_qlens`, with lengths in lists, into a new tensor."""

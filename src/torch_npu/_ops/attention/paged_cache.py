@@ -45,8 +45,7 @@ def _store(slots: Tensor, **pairs: tuple[Tensor, Tensor]) -> None:
 
 @operator(
     "_npu_reshape_and_cache(Tensor key, Tensor value, Tensor(a!) key_cache,"
-    " Tensor(b!) value_cache, Tensor slot_indices) -> ()",
-    evidence="upstream test",
+    " Tensor(b!) value_cache, Tensor slot_indices) -> ()"
 )
 def reshape_and_cache(
     key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slot_indices: Tensor
@@ -60,8 +59,7 @@ def reshape_and_cache(
 
 
 @operator(
-    "_npu_reshape_and_cache_siso(Tensor key, Tensor(a!) key_cache, Tensor slot_indices) -> ()",
-    evidence="upstream test",
+    "_npu_reshape_and_cache_siso(Tensor key, Tensor(a!) key_cache, Tensor slot_indices) -> ()"
 )
 def reshape_and_cache_siso(key: Tensor, key_cache: Tensor, slot_indices: Tensor) -> None:
     """`_npu_reshape_and_cache` for a single cache."""
@@ -90,7 +88,6 @@ def _places(
 @operator(
     "npu_paged_cache_load(Tensor key_cache, Tensor value_cache, Tensor block_table,"
     " Tensor context_lens, *, Tensor? seq_starts=None, bool cumsum=False) -> (Tensor, Tensor)",
-    evidence="upstream test",
     arguments_of=_places,
 )
 def paged_cache_load(key_cache: Tensor, value_cache: Tensor, **given: Any) -> tuple[Tensor, Tensor]:
@@ -107,7 +104,6 @@ def paged_cache_load(key_cache: Tensor, value_cache: Tensor, **given: Any) -> tu
     "npu_paged_cache_load.out(Tensor key_cache, Tensor value_cache, Tensor block_table,"
     " Tensor context_lens, *, Tensor? seq_starts=None, bool cumsum=False, Tensor(a!) key,"
     " Tensor(b!) value) -> (Tensor(a!), Tensor(b!))",
-    evidence="upstream test",
     arguments_of=_places,
 )
 def paged_cache_load_out(

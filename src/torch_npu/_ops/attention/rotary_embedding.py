@@ -17,8 +17,7 @@ from torch_npu._ops._lib.numerics import widen
 
 @operator(
     "_npu_rotary_embedding(Tensor positions, Tensor(a!) query, Tensor(b!) key, int head_size,"
-    " Tensor cos_sin_cache, bool is_neox_style) -> ()",
-    evidence="upstream test",
+    " Tensor cos_sin_cache, bool is_neox_style) -> ()"
 )
 def rotary_embedding(
     positions: Tensor,

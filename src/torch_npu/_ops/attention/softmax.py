@@ -28,7 +28,6 @@ def softmax_gradient(grad: Tensor, probabilities: Tensor, dim: int = -1) -> Tens
 @operator(
     "npu_scaled_masked_softmax(Tensor x, Tensor mask, Scalar scale=1, bool fixed_triu_mask=False)"
     " -> Tensor",
-    evidence="manual",
     differentiable=[0],
 )
 def npu_scaled_masked_softmax(x: Tensor, mask: Tensor, scale: float) -> Tensor:
@@ -56,7 +55,6 @@ def _(make: Make) -> Samples:
 @operator(
     "npu_masked_softmax_with_rel_pos_bias(Tensor x, Tensor? atten_mask, Tensor relative_pos_bias,"
     " float scale_value=1.0, int inner_precision_mode=0) -> Tensor",
-    evidence="upstream test",
     hints=["inner_precision_mode"],
 )
 def npu_masked_softmax_with_rel_pos_bias(
@@ -91,18 +89,14 @@ def _(make: Make) -> Samples:
     yield Sample(make(4, 3, 2, 5), make(2, 2, 5), make(3, 2, 5), 0.5)
 
 
-@operator(
-    "npu_attn_softmax_(Tensor(a!) self) -> Tensor(a!)",
-    evidence="upstream test",
-)
+@operator("npu_attn_softmax_(Tensor(a!) self) -> Tensor(a!)")
 def npu_attn_softmax_(self: Tensor) -> Tensor:
     """Softmax over the last dimension, in place."""
     return self.copy_(self.softmax(-1))
 
 
 @operator(
-    "npu_attn_softmax_backward_(Tensor(a!) self, Tensor grad_output, Tensor values) -> Tensor(a!)",
-    evidence="upstream test",
+    "npu_attn_softmax_backward_(Tensor(a!) self, Tensor grad_output, Tensor values) -> Tensor(a!)"
 )
 def npu_attn_softmax_backward_(self: Tensor, grad_output: Tensor, values: Tensor) -> Tensor:
     """Replace the probabilities `self` by the scores' gradient, from that of self @ values."""
@@ -136,7 +130,6 @@ def _(make: Make) -> Samples:
 @operator(
     "npu_dropout_with_add_softmax(Tensor self, Tensor x1, Scalar alpha, float prob, int dim)"
     " -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[2],
     random=True,
 )

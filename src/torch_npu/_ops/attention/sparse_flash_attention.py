@@ -148,7 +148,6 @@ class _SparseCall(Call):
 _operator = functools.partial(
     operator,
     call=_SparseCall,
-    evidence="manual",
     ignored={"attention_mode": "names the latent form of attention, the only one that there is"},
 )
 
@@ -250,6 +249,7 @@ def _latent_size(call: _SparseCall) -> int:
     " int attention_mode=0, int quant_scale_repo_mode=1, int tile_size=128, int rope_head_dim=64,"
     " int? key_dtype=None, int? value_dtype=None, Tensor? sinks=None) -> Tensor",
     fake_kernel=lambda call: call.results(call.empty(_latent_size(call)))[0],
+    lacks=dict.fromkeys(["key_quant_mode", "value_quant_mode"], f"other than {_PER_TILE}"),
 )
 def npu_kv_quant_sparse_flash_attention(call: _SparseCall) -> Tensor:
     """`npu_sparse_flash_attention` over a cache of 8-bit latent keys, which are the values too.

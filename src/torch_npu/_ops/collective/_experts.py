@@ -85,6 +85,10 @@ class Placement(NamedTuple):
         return [int(part.sum()) for part in counts.cpu().split(self.buckets_by_rank)]
 
 
+#: What `check_no_tensor_parallelism` turns away.
+TENSOR_PARALLELISM = {"tp_world_size": "above 1"}
+
+
 def check_no_tensor_parallelism(tp_world_size: int) -> None:
     if tp_world_size not in (0, 1):
         not_implemented(f"tp_world_size={tp_world_size}")

@@ -12,6 +12,7 @@ from torch_npu._ops._lib.rms import rms_normalize
 from torch_npu._ops._lib.routing import combine, invert, sizes_of, sort_by_expert, take
 from torch_npu._ops.collective._experts import (
     NO_TENSOR_GROUP,
+    TENSOR_PARALLELISM,
     Placement,
     active_slots,
     check_no_tensor_parallelism,
@@ -99,11 +100,11 @@ def _combine(
     " int expert_shard_type=0, int shared_expert_num=1, int shared_expert_rank_num=0,"
     ' int global_bs=0, int comm_quant_mode=0, str comm_alg="", int zero_expert_num=0,'
     " int copy_expert_num=0, int const_expert_num=0) -> Tensor",
-    evidence="manual",
-    hints=["comm_alg"],
+    hints=["comm_alg", "comm_quant_mode"],
     ignored={**_REDUNDANT, "assist_info_for_combine": _IMPLIED},
     on_npu=True,
     arguments_of=_combine,
+    lacks=TENSOR_PARALLELISM,
 )
 def npu_moe_distribute_combine_v2(expand_x: Tensor, **others: Any) -> Tensor:
     """Send the experts' results back the way of `npu_moe_distribute_dispatch_v2`, and sum them.
@@ -111,7 +112,8 @@ def npu_moe_distribute_combine_v2(expand_x: Tensor, **others: Any) -> Tensor:
     Each token gets the sum of expert_scales * result over its choices, plus the shared experts'
     results and `shared_expert_x`. A zero expert's result is 0, a copy expert's is `ori_x`, and a
     constant expert's is const_expert_alpha_1 * ori_x + const_expert_alpha_2 * const_expert_v.
-    Choices where `x_active_mask` is false add nothing.
+    Choices where `x_active_mask` is false add nothing. With `comm_quant_mode`, a chip rounds the
+    results to 8 bits on their way, and this does not.
     """
     return _combine(expand_x, **others).to(expand_x.dtype)
 
@@ -125,10 +127,11 @@ def npu_moe_distribute_combine_v2(expand_x: Tensor, **others: Any) -> Tensor:
     ' str group_tp="", int tp_world_size=0, int tp_rank_id=0, int expert_shard_type=0,'
     " int shared_expert_num=1, int shared_expert_rank_num=0, int global_bs=0, int out_dtype=0,"
     " int comm_quant_mode=0, int group_list_type=0) -> Tensor",
-    evidence="manual",
+    hints=["comm_quant_mode"],
     ignored={**_REDUNDANT, "expand_idx": _IMPLIED},
     on_npu=True,
     arguments_of=_combine,
+    lacks=TENSOR_PARALLELISM,
 )
 def npu_moe_distribute_combine(expand_x: Tensor, **others: Any) -> Tensor:
     """`npu_moe_distribute_combine_v2`, for the results of `npu_moe_distribute_dispatch`."""
@@ -148,11 +151,11 @@ def npu_moe_distribute_combine(expand_x: Tensor, **others: Any) -> Tensor:
     " int global_bs=0, int out_dtype=0, int comm_quant_mode=0, int group_list_type=0,"
     ' str comm_alg="", float norm_eps=1e-06, int zero_expert_num=0, int copy_expert_num=0,'
     " int const_expert_num=0) -> (Tensor, Tensor, Tensor)",
-    evidence="manual",
     hints=["comm_alg"],
     ignored={**_REDUNDANT, "expand_idx": _IMPLIED},
     on_npu=True,
     arguments_of=_combine,
+    lacks=TENSOR_PARALLELISM,
 )
 def npu_moe_distribute_combine_add_rms_norm(
     expand_x: Tensor, residual_x: Tensor, gamma: Tensor, norm_eps: float, **others: Any

@@ -20,6 +20,7 @@ from torch_npu._ops._lib.routing import invert, sort_by_expert
 from torch_npu._ops._lib.scales import dynamic_quantize
 from torch_npu._ops.collective._experts import (
     NO_TENSOR_GROUP,
+    TENSOR_PARALLELISM,
     Placement,
     active_slots,
     check_no_tensor_parallelism,
@@ -42,10 +43,10 @@ _RANKS_IN_A_SERVER = 8
     ' int expert_token_nums_type=1, str comm_alg="", int zero_expert_num=0,'
     " int copy_expert_num=0, int const_expert_num=0, int? y_dtype=None, int? x_dtype=None,"
     " int? scales_dtype=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
-    evidence="manual",
     hints=["comm_alg"],
     ignored=NO_TENSOR_GROUP,
     on_npu=True,
+    lacks={"quant_mode": "other than 0 and 2", **TENSOR_PARALLELISM},
 )
 def npu_moe_distribute_dispatch_v2(
     x: Tensor,
@@ -131,10 +132,10 @@ def npu_moe_distribute_dispatch_v2(
     " int expert_shard_type=0, int shared_expert_num=1, int shared_expert_rank_num=0,"
     " int quant_mode=0, int global_bs=0, int expert_token_nums_type=1) -> (Tensor, Tensor,"
     " Tensor, Tensor, Tensor, Tensor, Tensor)",
-    evidence="manual",
     ignored=NO_TENSOR_GROUP,
     arguments_of=npu_moe_distribute_dispatch_v2.reference,
     on_npu=True,
+    lacks={"quant_mode": "other than 0 and 2", **TENSOR_PARALLELISM},
 )
 def npu_moe_distribute_dispatch(expert_ids: Tensor, **others: Any) -> Dispatched:
     """`npu_moe_distribute_dispatch_v2`, for `npu_moe_distribute_combine`.

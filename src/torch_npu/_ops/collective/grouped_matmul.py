@@ -156,8 +156,7 @@ _operator = functools.partial(operator, call=_Exchange, hints=["comm_mode"], on_
     " int[] send_counts, int[] recv_counts, *, Tensor? send_counts_tensor=None,"
     " Tensor? recv_counts_tensor=None, Tensor? mm_x=None, Tensor? mm_weight=None,"
     " bool trans_gmm_weight=False, bool trans_mm_weight=False, bool permute_out_flag=False,"
-    " str? comm_mode=None) -> (Tensor, Tensor, Tensor)",
-    evidence="manual",
+    " str? comm_mode=None) -> (Tensor, Tensor, Tensor)"
 )
 def npu_alltoallv_gmm(call: _Exchange) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """Send tokens to their experts' ranks, and multiply those that arrive by their expert's weight.
@@ -175,8 +174,7 @@ def npu_alltoallv_gmm(call: _Exchange) -> tuple[Tensor, Tensor | None, Tensor | 
     " int[] send_counts, int[] recv_counts, *, Tensor? send_counts_tensor=None,"
     " Tensor? recv_counts_tensor=None, Tensor? mm_x=None, Tensor? mm_weight=None,"
     " bool trans_gmm_weight=False, bool trans_mm_weight=False, str? comm_mode=None) -> (Tensor,"
-    " Tensor)",
-    evidence="manual",
+    " Tensor)"
 )
 def npu_gmm_alltoallv(call: _Exchange) -> tuple[Tensor, Tensor | None]:
     """Multiply tokens by their expert's weight, and send the products back to the tokens' ranks.
@@ -203,8 +201,7 @@ def _(gmm_x: Tensor, mm_x: Tensor | None) -> None:
     " int[]? group_size=None, int? gmm_x_dtype=None, int? gmm_weight_dtype=None,"
     " int? gmm_x_scale_dtype=None, int? gmm_weight_scale_dtype=None, int? mm_x_dtype=None,"
     " int? mm_weight_dtype=None, int? mm_x_scale_dtype=None, int? mm_weight_scale_dtype=None,"
-    " int? mm_y_dtype=None, str? comm_mode=None) -> (Tensor, Tensor, Tensor)",
-    evidence="manual",
+    " int? mm_y_dtype=None, str? comm_mode=None) -> (Tensor, Tensor, Tensor)"
 )
 def npu_alltoallv_quant_gmm(call: _Exchange) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """`npu_alltoallv_gmm` for quantized matrices, with results of `gmm_y_dtype` and `mm_y_dtype`.
@@ -226,8 +223,7 @@ def npu_alltoallv_quant_gmm(call: _Exchange) -> tuple[Tensor, Tensor | None, Ten
     " int? gmm_weight_dtype=None, int? gmm_x_scale_dtype=None, int? gmm_weight_scale_dtype=None,"
     " int? mm_x_dtype=None, int? mm_weight_dtype=None, int? mm_x_scale_dtype=None,"
     " int? mm_weight_scale_dtype=None, int? comm_quant_dtype=None, int? mm_y_dtype=None,"
-    " str? comm_mode=None) -> (Tensor, Tensor)",
-    evidence="inference",
+    " str? comm_mode=None) -> (Tensor, Tensor)"
 )
 def npu_quant_gmm_alltoallv(call: _Exchange) -> tuple[Tensor, Tensor | None]:
     """`npu_gmm_alltoallv` for the quantized matrices of `npu_alltoallv_quant_gmm`."""

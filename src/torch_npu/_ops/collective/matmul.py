@@ -30,7 +30,6 @@ _SCHEDULING = ["comm_turn", "comm_mode"]
     " int antiquant_group_size=0, int comm_turn=0, int[]? group_sizes=None, int? y_dtype=None,"
     " int? x1_dtype=None, int? x2_dtype=None, int? dequant_scale_dtype=None,"
     " int? pertoken_scale_dtype=None, int comm_quant_mode=0, str? comm_mode=None) -> Tensor",
-    evidence="upstream test",
     hints=_SCHEDULING,
     on_npu=True,
 )
@@ -176,8 +175,7 @@ _operator = functools.partial(operator, call=_Product, hints=_SCHEDULING, on_npu
     "npu_all_gather_base_mm(Tensor self, Tensor x2, str hcom, int world_size, *,"
     " Tensor? bias=None, Tensor? x1_scale=None, Tensor? x2_scale=None, int gather_index=0,"
     " bool gather_output=True, int comm_turn=0, ScalarType? output_dtype=None,"
-    " str? comm_mode=None) -> (Tensor, Tensor)",
-    evidence="upstream test",
+    " str? comm_mode=None) -> (Tensor, Tensor)"
 )
 def npu_all_gather_base_mm(call: _Product) -> tuple[Tensor, Tensor]:
     """Return (x @ x2 + bias, x), where x is the rows of all ranks' `self`, in the order of rank.
@@ -195,8 +193,7 @@ def npu_all_gather_base_mm(call: _Product) -> tuple[Tensor, Tensor]:
     " int block_size=0, int gather_index=0, bool gather_output=True, int comm_turn=0,"
     " int[]? group_sizes=None, bool amax_output=False, int? y_dtype=None, int? x1_dtype=None,"
     " int? x2_dtype=None, int? x1_scale_dtype=None, int? x2_scale_dtype=None,"
-    " str? comm_mode=None) -> (Tensor, Tensor, Tensor)",
-    evidence="inference",
+    " str? comm_mode=None) -> (Tensor, Tensor, Tensor)"
 )
 def npu_all_gather_quant_mm(call: _Product) -> tuple[Tensor, Tensor, None]:
     """`npu_all_gather_base_mm` for the formats and scales of `npu_quant_matmul`.
@@ -209,8 +206,7 @@ def npu_all_gather_quant_mm(call: _Product) -> tuple[Tensor, Tensor, None]:
 @_operator(
     "npu_mm_reduce_scatter_base(Tensor self, Tensor x2, str hcom, int world_size, *,"
     " str reduce_op='sum', Tensor? bias=None, Tensor? x1_scale=None, Tensor? x2_scale=None,"
-    " int comm_turn=0, ScalarType? output_dtype=None, str? comm_mode=None) -> Tensor",
-    evidence="upstream test",
+    " int comm_turn=0, ScalarType? output_dtype=None, str? comm_mode=None) -> Tensor"
 )
 def npu_mm_reduce_scatter_base(call: _Product) -> Tensor:
     """Return this rank's share of the rows of the sum over all ranks of self @ x2 + bias.
@@ -226,8 +222,7 @@ def npu_mm_reduce_scatter_base(call: _Product) -> Tensor:
     " Tensor? quant_scale=None, int block_size=0, int comm_turn=0, int[]? group_sizes=None,"
     " bool amax_output=False, int? y_dtype=None, int? x1_dtype=None, int? x2_dtype=None,"
     " int? x1_scale_dtype=None, int? x2_scale_dtype=None, str? comm_mode=None) -> (Tensor,"
-    " Tensor)",
-    evidence="inference",
+    " Tensor)"
 )
 def npu_quant_mm_reduce_scatter(call: _Product) -> tuple[Tensor, None]:
     """`npu_mm_reduce_scatter_base` for the formats and scales of `npu_quant_matmul`.
@@ -241,7 +236,6 @@ def npu_quant_mm_reduce_scatter(call: _Product) -> tuple[Tensor, None]:
     "npu_all_to_all_matmul(Tensor x1, Tensor x2, str hcom, int world_size, Tensor? bias=None,"
     " int[]? all2all_axes=None, bool all2all_out_flag=True, str? comm_mode=None) -> (Tensor,"
     " Tensor)",
-    evidence="upstream test",
     hints=["comm_mode"],
 )
 def npu_all_to_all_matmul(call: _Product) -> tuple[Tensor, Tensor | None]:
@@ -261,7 +255,6 @@ def npu_all_to_all_matmul(call: _Product) -> tuple[Tensor, Tensor | None]:
 @_operator(
     "npu_matmul_all_to_all(Tensor x1, Tensor x2, str hcom, int world_size, Tensor? bias=None,"
     " int[]? all2all_axes=None, str? comm_mode=None) -> Tensor",
-    evidence="upstream test",
     hints=["comm_mode"],
 )
 def npu_matmul_all_to_all(call: _Product) -> Tensor:

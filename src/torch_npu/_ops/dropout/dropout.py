@@ -10,7 +10,6 @@ from torch_npu._ops._lib.dropout import bit_mask, draw, drop, drop_again
 
 @operator(
     "_npu_dropout(Tensor self, float p) -> (Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[0],
     random=True,
 )
@@ -25,7 +24,6 @@ def npu_dropout(self: Tensor, p: float) -> tuple[Tensor, Tensor]:
 
 @operator(
     "npu_dropout_do_mask(Tensor self, Tensor mask, float p) -> (Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_dropout_do_mask(self: Tensor, mask: Tensor, p: float) -> tuple[Tensor, Tensor]:
@@ -35,7 +33,6 @@ def npu_dropout_do_mask(self: Tensor, mask: Tensor, p: float) -> tuple[Tensor, T
 
 @operator(
     "_dropout_with_byte_mask(Tensor self, float p) -> (Tensor, Tensor)",
-    evidence="inference",
     differentiable=[0],
     random=True,
 )
@@ -47,7 +44,6 @@ def dropout_and_bytes(self: Tensor, p: float) -> tuple[Tensor, Tensor]:
 
 @operator(
     "dropout_with_byte_mask(Tensor self, float p, bool train) -> Tensor",
-    evidence="inference",
     random=True,
 )
 def dropout_if_training(self: Tensor, p: float, train: bool) -> Tensor:

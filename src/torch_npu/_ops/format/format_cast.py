@@ -11,7 +11,7 @@ from torch_npu._ops._core import Arguments, Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_choice, check_shape
 
 _BLOCK_DTYPES = "*, int? customize_dtype=None, int? input_dtype=None"
-_COPIES: dict[str, Any] = {"evidence": "upstream test", "on_npu": True}
+_COPIES: dict[str, Any] = {"on_npu": True}
 _OPTIONS: dict[str, Any] = {
     **_COPIES,
     "ignored": dict.fromkeys(("customize_dtype", "input_dtype"), "it sizes only a chip's blocks"),

@@ -9,7 +9,7 @@ from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_same_dtype, fail
 
 
-@operator("get_npu_format(Tensor self) -> int", evidence="upstream test", on_npu=True)
+@operator("get_npu_format(Tensor self) -> int", on_npu=True)
 def npu_format(self: Tensor) -> int:
     """The `torch_npu.Format` of the storage behind `self`."""
     return int(formats.format_of(self))
@@ -20,7 +20,7 @@ def get_npu_format(self: Tensor) -> Format:
     return Format(torch.ops.npu.get_npu_format(self))
 
 
-@operator("get_storage_size(Tensor self) -> int", evidence="upstream test", on_npu=True)
+@operator("get_storage_size(Tensor self) -> int", on_npu=True)
 def get_storage_size(self: Tensor) -> int:
     """The elements of the storage behind `self` on a chip, with the padding of its format."""
     shape = formats.storage_shape(self)
@@ -40,7 +40,6 @@ def _(make: Make) -> Samples:
 
 @operator(
     "copy_memory_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
-    evidence="upstream test",
     hints=["non_blocking"],
 )
 def copy_memory_(self: Tensor, src: Tensor) -> Tensor:

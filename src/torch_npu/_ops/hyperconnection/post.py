@@ -9,7 +9,6 @@ from torch_npu._ops._lib.numerics import widen
 
 @operator(
     "npu_mhc_post(Tensor x, Tensor? h_res, Tensor h_out, Tensor h_post) -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_mhc_post(x: Tensor, h_res: Tensor | None, h_out: Tensor, h_post: Tensor) -> Tensor:
@@ -23,8 +22,7 @@ def npu_mhc_post(x: Tensor, h_res: Tensor | None, h_out: Tensor, h_post: Tensor)
 
 @operator(
     "npu_mhc_post_backward(Tensor grad_y, Tensor x, Tensor? h_res, Tensor h_out, Tensor h_post)"
-    " -> (Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
+    " -> (Tensor, Tensor, Tensor, Tensor)"
 )
 def npu_mhc_post_backward(
     grad_y: Tensor, x: Tensor, h_res: Tensor | None, h_out: Tensor, h_post: Tensor

@@ -32,7 +32,6 @@ def _gains(alpha: Tensor, streams: int) -> Tensor:
     "npu_mhc_pre(Tensor x, Tensor phi, Tensor alpha, Tensor bias, *, Tensor? gamma=None,"
     " float norm_eps=1e-6, float hc_eps=1e-6, int out_flag=0, int inner_precise=0) -> (Tensor,"
     " Tensor, Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[0, 1, 2],
     ignored={"out_flag": "all six results are returned either way"},
 )
@@ -74,8 +73,7 @@ def npu_mhc_pre(
     "npu_mhc_pre_backward(Tensor x, Tensor phi, Tensor alpha, Tensor grad_h_in,"
     " Tensor grad_h_post, Tensor grad_h_res, Tensor inv_rms, Tensor h_mix, Tensor h_pre,"
     " Tensor h_post, Tensor? gamma=None, float hc_eps=1e-6, Tensor? grad_x_post=None) -> (Tensor,"
-    " Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
+    " Tensor, Tensor, Tensor, Tensor)"
 )
 def npu_mhc_pre_backward(
     x: Tensor,

@@ -17,7 +17,6 @@ WIDTH = 8
 @operator(
     "npu_mhc_sinkhorn(Tensor x, *, float eps=1e-6, SymInt num_iters=20, int out_flag=0)"
     " -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_mhc_sinkhorn(
@@ -43,9 +42,7 @@ def npu_mhc_sinkhorn(
     return y.to(x.dtype), next(saved), next(saved)
 
 
-@operator(
-    "npu_mhc_sinkhorn_backward(Tensor grad_y, Tensor norm, Tensor sum) -> Tensor", evidence="manual"
-)
+@operator("npu_mhc_sinkhorn_backward(Tensor grad_y, Tensor norm, Tensor sum) -> Tensor")
 def npu_mhc_sinkhorn_backward(grad_y: Tensor, norm: Tensor, sum: Tensor) -> Tensor:
     """The gradient of `npu_mhc_sinkhorn`, from the steps that it saved."""
     grad, (*rows, n) = widen(grad_y), grad_y.shape

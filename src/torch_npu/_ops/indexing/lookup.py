@@ -17,7 +17,6 @@ from torch_npu._ops._core.checks import (
 
 @operator(
     "npu_gather_sparse_index(Tensor input, Tensor index) -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_gather_sparse_index(input: Tensor, index: Tensor) -> Tensor:
@@ -29,7 +28,7 @@ def npu_gather_sparse_index(input: Tensor, index: Tensor) -> Tensor:
 @operator(
     "npu_one_hot(Tensor self, int num_classes=-1, int depth=1, Scalar on_value=1,"
     " Scalar off_value=0) -> Tensor",
-    evidence="upstream test",
+    lacks={"depth": "below 0"},
 )
 def npu_one_hot(
     self: Tensor, num_classes: int, depth: int, on_value: float, off_value: float

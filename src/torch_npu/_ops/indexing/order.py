@@ -10,7 +10,6 @@ from torch_npu._ops._lib.out import declare_out
 
 @operator(
     "npu_max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_max(self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
@@ -24,7 +23,6 @@ def npu_max(self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
 
 @operator(
     "npu_min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_min(self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
@@ -34,9 +32,7 @@ def npu_min(self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
 
 
 @operator(
-    "npu_max_backward(Tensor grad, int dim, Tensor indices, SymInt[] sizes, bool keepdim)"
-    " -> Tensor",
-    evidence="upstream test",
+    "npu_max_backward(Tensor grad, int dim, Tensor indices, SymInt[] sizes, bool keepdim) -> Tensor"
 )
 def npu_max_backward(
     grad: Tensor, dim: int, indices: Tensor, sizes: list[int], keepdim: bool
@@ -97,10 +93,7 @@ def _(make: Make) -> Samples:
     yield Sample(make(2048, 4096), 0)
 
 
-@operator(
-    "npu_sort_v2(Tensor self, int dim=-1, bool descending=False) -> Tensor",
-    evidence="upstream test",
-)
+@operator("npu_sort_v2(Tensor self, int dim=-1, bool descending=False) -> Tensor")
 def npu_sort_v2(self: Tensor, dim: int, descending: bool) -> Tensor:
     """The values of `torch.sort`, without the indices."""
     return self.sort(dim, descending).values

@@ -22,10 +22,7 @@ from torch_npu._ops._core.checks import (
 from torch_npu._ops._lib.functional import declare_functional
 
 
-@operator(
-    "npu_scatter_nd_update_(Tensor(a!) self, Tensor indices, Tensor updates) -> Tensor(a!)",
-    evidence="upstream test",
-)
+@operator("npu_scatter_nd_update_(Tensor(a!) self, Tensor indices, Tensor updates) -> Tensor(a!)")
 def npu_scatter_nd_update_(self: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """Write `updates` in place. Each vector along the last dimension of `indices` is one index."""
     places = indices.long().unbind(-1)
@@ -34,18 +31,14 @@ def npu_scatter_nd_update_(self: Tensor, indices: Tensor, updates: Tensor) -> Te
     return self.index_put_(places, updates)
 
 
-@operator(
-    "npu_scatter_nd_update(Tensor self, Tensor indices, Tensor updates) -> Tensor",
-    evidence="upstream test",
-)
+@operator("npu_scatter_nd_update(Tensor self, Tensor indices, Tensor updates) -> Tensor")
 def npu_scatter_nd_update(self: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """Like `npu_scatter_nd_update_`, but into a copy of `self`."""
     return npu_scatter_nd_update_.reference(self.clone(), indices, updates)
 
 
 @operator(
-    "scatter_update_(Tensor(a!) self, Tensor indices, Tensor updates, int axis) -> Tensor(a!)",
-    evidence="upstream test",
+    "scatter_update_(Tensor(a!) self, Tensor indices, Tensor updates, int axis) -> Tensor(a!)"
 )
 def scatter_update_(self: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
     """Write `updates[b]` into `self[b]` in place, starting at `indices[b]` along `axis`.
@@ -64,10 +57,7 @@ def scatter_update_(self: Tensor, indices: Tensor, updates: Tensor, axis: int) -
     return self
 
 
-@operator(
-    "scatter_update(Tensor self, Tensor indices, Tensor updates, int axis) -> Tensor",
-    evidence="upstream test",
-)
+@operator("scatter_update(Tensor self, Tensor indices, Tensor updates, int axis) -> Tensor")
 def scatter_update(self: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
     """Like `scatter_update_`, but into a copy of `self`."""
     return scatter_update_.reference(self.clone(), indices, updates, axis)
@@ -97,7 +87,7 @@ def npu_scatter_list_(
 @operator(
     "npu_masked_fill_range(Tensor self, Tensor start, Tensor end, Tensor value, int axis=-1)"
     " -> Tensor",
-    evidence="upstream test",
+    lacks={"axis": "0"},
 )
 def npu_masked_fill_range(
     self: Tensor, start: Tensor, end: Tensor, value: Tensor, axis: int

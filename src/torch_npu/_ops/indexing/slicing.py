@@ -11,8 +11,7 @@ from torch_npu._ops._lib.out import declare_out
 
 @operator(
     "npu_indexing(Tensor self, int[] begin, int[] end, int[] strides, int begin_mask=0,"
-    " int end_mask=0, int ellipsis_mask=0, int new_axis_mask=0, int shrink_axis_mask=0) -> Tensor",
-    evidence="upstream test",
+    " int end_mask=0, int ellipsis_mask=0, int new_axis_mask=0, int shrink_axis_mask=0) -> Tensor"
 )
 def npu_indexing(
     self: Tensor,
@@ -55,13 +54,13 @@ def npu_indexing(
     return self
 
 
-@operator("npu_slice(Tensor self, int[] offsets, int[] size) -> Tensor", evidence="upstream test")
+@operator("npu_slice(Tensor self, int[] offsets, int[] size) -> Tensor")
 def npu_slice(self: Tensor, offsets: list[int], size: list[int]) -> Tensor:
     """A copy of the block of shape `size` that starts at `offsets`."""
     return self[tuple(slice(start, start + n) for start, n in zip(offsets, size, strict=True))]
 
 
-@operator("npu_pad(Tensor input, int[] paddings) -> Tensor", evidence="upstream test")
+@operator("npu_pad(Tensor input, int[] paddings) -> Tensor")
 def npu_pad(input: Tensor, paddings: list[int]) -> Tensor:
     """Pad with zeros. Unlike in `F.pad`, the (before, after) pairs start at the first dimension."""
     sizes = [*paddings, *[0] * (2 * input.dim() - len(paddings))]

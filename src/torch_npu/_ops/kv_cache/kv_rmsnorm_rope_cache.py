@@ -33,7 +33,6 @@ _IGNORED = {"is_output_kv": "the key and the latent are always filled in"}
 @operator(
     f"npu_kv_rmsnorm_rope_cache_v2({_INPUTS}, Tensor(a!) k_cache, Tensor(b!) ckv_cache, *, "
     f"{_OPTIONS}, int? k_cache_dtype=None, int? ckv_cache_dtype=None) -> (Tensor, Tensor)",
-    evidence="upstream test",
     ignored=_IGNORED,
 )
 def npu_kv_rmsnorm_rope_cache_v2(
@@ -86,7 +85,6 @@ def npu_kv_rmsnorm_rope_cache_v2(
 @operator(
     f"npu_kv_rmsnorm_rope_cache({_INPUTS}, Tensor k_cache, Tensor ckv_cache, *, {_OPTIONS}) "
     "-> (Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     ignored=_IGNORED,
     on_npu=True,
     transparent=True,

@@ -62,7 +62,6 @@ _V3_IGNORED = {**_V3_MODES, "quant_scale_repo_mode": "must equal ckvkr_repo_mode
 @operator(
     f"npu_mla_prolog_v3({_INPUTS}, Tensor(a!) kv_cache, Tensor(b!) kr_cache, *, "
     f"{_V3_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     ignored=_V3_IGNORED,
 )
 def npu_mla_prolog_v3(
@@ -228,7 +227,6 @@ def _slots(
 @operator(
     f"npu_mla_prolog_v3_functional({_INPUTS}, Tensor kv_cache, Tensor kr_cache, *, {_V3_OPTIONS}) "
     "-> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     ignored=_V3_IGNORED,
     arguments_of=npu_mla_prolog_v3.reference,
 )
@@ -245,7 +243,6 @@ _EARLY_ARGUMENTS = (
 
 @operator(
     f"npu_mla_prolog_v2({_EARLY_ARGUMENTS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     on_npu=True,
     transparent=True,
     arguments_of=npu_mla_prolog_v3.reference,
@@ -263,7 +260,6 @@ def npu_mla_prolog_v2(**arguments: Any) -> tuple[Tensor, ...]:
 
 @operator(
     f"npu_mla_prolog({_EARLY_ARGUMENTS}) -> (Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     on_npu=True,
     transparent=True,
     arguments_of=npu_mla_prolog_v3.reference,

@@ -31,8 +31,7 @@ def _by_slot(cache: Tensor, is_fractal: bool) -> Tensor:
 @operator(
     "npu_scatter_pa_kv_cache(Tensor key, Tensor value, Tensor(a!) key_cache, "
     f"Tensor(b!) value_cache, Tensor slot_mapping, *, {_COMPRESSION}, str? cache_mode='PA_NZ') "
-    "-> ()",
-    evidence="upstream test",
+    "-> ()"
 )
 def npu_scatter_pa_kv_cache(
     key: Tensor,
@@ -60,8 +59,7 @@ def npu_scatter_pa_kv_cache(
 
 @operator(
     f"npu_scatter_pa_cache.value(Tensor key, Tensor slot_mapping, *, {_COMPRESSION}, "
-    "Tensor(a!) key_cache) -> Tensor(a!)",
-    evidence="upstream test",
+    "Tensor(a!) key_cache) -> Tensor(a!)"
 )
 def npu_scatter_pa_cache(key: Tensor, slot_mapping: Tensor, key_cache: Tensor) -> Tensor:
     """Write token i of `key` to slot slot_mapping[i] of `key_cache`, and return the cache.
@@ -97,8 +95,7 @@ def _(key: Tensor, slot_mapping: Tensor, key_cache: Tensor) -> None:
 @operator(
     "npu_gather_pa_kv_cache(Tensor key_cache, Tensor value_cache, Tensor block_tables, "
     "Tensor seq_lens, Tensor(a!) key, Tensor(b!) value, *, Tensor? seq_offset=None, "
-    "bool is_seq_lens_cumsum=False) -> ()",
-    evidence="upstream test",
+    "bool is_seq_lens_cumsum=False) -> ()"
 )
 def npu_gather_pa_kv_cache(
     key_cache: Tensor,

@@ -26,9 +26,7 @@ _ARGUMENTS = (
 )
 
 
-@operator(
-    f"npu_quant_scatter_(Tensor(a!) self, {_ARGUMENTS}) -> Tensor(a!)", evidence="upstream test"
-)
+@operator(f"npu_quant_scatter_(Tensor(a!) self, {_ARGUMENTS}) -> Tensor(a!)")
 def npu_quant_scatter_(
     self: Tensor,
     indices: Tensor,
@@ -59,7 +57,6 @@ def npu_quant_scatter_(
 
 @operator(
     f"npu_quant_scatter(Tensor self, {_ARGUMENTS}) -> Tensor",
-    evidence="upstream test",
     arguments_of=npu_quant_scatter_.reference,
 )
 def npu_quant_scatter(self: Tensor, **arguments: Any) -> Tensor:

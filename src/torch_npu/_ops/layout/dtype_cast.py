@@ -22,8 +22,8 @@ def _native(name: str, dtype: DType) -> torch.dtype:
 
 @operator(
     "npu_dtype_cast(Tensor self, int dtype, int? input_dtype=None) -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
+    lacks={"dtype": "that torch lacks, other than HiFloat8, float4 and int4"},
 )
 def npu_dtype_cast(self: Tensor, dtype: int, input_dtype: int | None) -> Tensor:
     """A copy of `self` in `dtype`, a `torch.dtype` or a constant such as `torch_npu.hifloat8`.
@@ -50,7 +50,6 @@ def npu_dtype_cast(self: Tensor, dtype: int, input_dtype: int | None) -> Tensor:
 
 @operator(
     "_npu_dtype_cast(Tensor self, ScalarType dtype) -> Tensor",
-    evidence="inference",
     differentiable=[0],
 )
 def plain_dtype_cast(self: Tensor, dtype: torch.dtype) -> Tensor:

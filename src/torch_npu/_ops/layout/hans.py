@@ -22,7 +22,6 @@ def _bytes(tensor: Tensor) -> Tensor:
     "npu_hans_encode.out(Tensor input, bool statistic=False, bool reshuff=False, *, Tensor(a!) pdf,"
     " Tensor(b!) mantissa, Tensor(c!) fixed, Tensor(d!) var)"
     " -> (Tensor(a!), Tensor(b!), Tensor(c!), Tensor(d!))",
-    evidence="upstream test",
     ignored=_SCHEDULING,
 )
 def hans_encode(
@@ -53,7 +52,6 @@ def npu_hans_encode(
 @operator(
     "npu_hans_decode.out(Tensor mantissa, Tensor fixed, Tensor var, Tensor pdf, bool reshuff=False,"
     " *, Tensor(a!) out) -> Tensor(a!)",
-    evidence="upstream test",
     ignored={**_SCHEDULING, "pdf": "nothing is entropy-coded"},
 )
 def hans_decode(mantissa: Tensor, fixed: Tensor, var: Tensor, out: Tensor) -> Tensor:

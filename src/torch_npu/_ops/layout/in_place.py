@@ -6,7 +6,7 @@ from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_counts, fail
 
 
-@operator("one_(Tensor(a!) self) -> Tensor(a!)", evidence="manual")
+@operator("one_(Tensor(a!) self) -> Tensor(a!)")
 def one_(self: Tensor) -> Tensor:
     """Fill `self` with ones."""
     return self.fill_(1)
@@ -14,7 +14,6 @@ def one_(self: Tensor) -> Tensor:
 
 @operator(
     "npu_prefetch(Tensor self, Tensor? dependency, int max_size, int offset=0) -> ()",
-    evidence="manual",
     hints=["self", "dependency", "max_size", "offset"],
 )
 def npu_prefetch() -> None:

@@ -6,7 +6,7 @@ from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._lib.out import declare_out
 
 
-@operator("npu_broadcast(Tensor self, int[] size) -> Tensor", evidence="upstream test")
+@operator("npu_broadcast(Tensor self, int[] size) -> Tensor")
 def npu_broadcast(self: Tensor, size: list[int]) -> Tensor:
     """A contiguous copy of `self.expand(size)`."""
     return self.expand(size)
@@ -14,7 +14,6 @@ def npu_broadcast(self: Tensor, size: list[int]) -> Tensor:
 
 @operator(
     "npu_transpose(Tensor self, int[] perm, bool require_contiguous=True) -> Tensor",
-    evidence="upstream test",
     ignored={"require_contiguous": "an input of any strides is read as it lies"},
 )
 def npu_transpose(self: Tensor, perm: list[int]) -> Tensor:
@@ -22,9 +21,7 @@ def npu_transpose(self: Tensor, perm: list[int]) -> Tensor:
     return self.permute(perm)
 
 
-@operator(
-    "npu_reshape(Tensor self, int[] shape, bool can_refresh=False) -> Tensor", evidence="manual"
-)
+@operator("npu_reshape(Tensor self, int[] shape, bool can_refresh=False) -> Tensor")
 def npu_reshape(self: Tensor, shape: list[int]) -> Tensor:
     """A copy of `self.reshape(shape)`."""
     return self.reshape(shape)
@@ -32,7 +29,6 @@ def npu_reshape(self: Tensor, shape: list[int]) -> Tensor:
 
 @operator(
     "npu_confusion_transpose(Tensor self, int[] perm, int[] shape, bool transpose_first) -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_confusion_transpose(
@@ -45,8 +41,7 @@ def npu_confusion_transpose(
 
 
 @operator(
-    "npu_stride_copy(Tensor self, int[] shape, int[] stride, Scalar storage_offset) -> Tensor",
-    evidence="inference",
+    "npu_stride_copy(Tensor self, int[] shape, int[] stride, Scalar storage_offset) -> Tensor"
 )
 def npu_stride_copy(
     self: Tensor, shape: list[int], stride: list[int], storage_offset: int

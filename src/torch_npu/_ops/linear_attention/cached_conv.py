@@ -44,7 +44,6 @@ class _Timeline(NamedTuple):
     " Tensor? num_computed_tokens=None, Tensor? block_idx_first_scheduled_token=None,"
     " Tensor? block_idx_last_scheduled_token=None, Tensor? initial_state_idx=None,"
     " int? block_size=128, str? conv_mode='default') -> Tensor",
-    evidence="upstream test",
     hints=["max_query_len"],
     ignored=dict.fromkeys(("initial_state_mode", "run_mode"), "has no effect, says the manual"),
 )

@@ -63,8 +63,7 @@ def _chunk(
 @operator(
     "npu_chunk_gated_delta_rule(Tensor query, Tensor key, Tensor value, *, Tensor? beta=None,"
     " Tensor? initial_state=None, Tensor? actual_seq_lengths=None, float? scale=None,"
-    " Tensor? g=None) -> (Tensor, Tensor)",
-    evidence="upstream test",
+    " Tensor? g=None) -> (Tensor, Tensor)"
 )
 def npu_chunk_gated_delta_rule(
     query: Tensor,
@@ -99,8 +98,7 @@ def npu_chunk_gated_delta_rule(
     "npu_recurrent_gated_delta_rule(Tensor query, Tensor key, Tensor value, Tensor(a!) state, *,"
     " Tensor? beta=None, float? scale=None, Tensor? actual_seq_lengths=None,"
     " Tensor? ssm_state_indices=None, Tensor? num_accepted_tokens=None, Tensor? g=None,"
-    " Tensor? gk=None) -> Tensor",
-    evidence="upstream test",
+    " Tensor? gk=None) -> Tensor"
 )
 def npu_recurrent_gated_delta_rule(
     query: Tensor,
@@ -153,7 +151,6 @@ def npu_recurrent_gated_delta_rule(
     " Tensor state, *, Tensor? beta=None, float? scale=None, Tensor? actual_seq_lengths=None,"
     " Tensor? ssm_state_indices=None, Tensor? num_accepted_tokens=None, Tensor? g=None,"
     " Tensor? gk=None) -> (Tensor, Tensor)",
-    evidence="upstream test",
     arguments_of=npu_recurrent_gated_delta_rule.reference,
 )
 def recurrent_into_a_copy(state: Tensor, **others: Any) -> tuple[Tensor, Tensor]:

@@ -26,7 +26,6 @@ def _masked(x: Tensor, mask: Tensor | None) -> Tensor:
 
 @operator(
     "npu_masked_causal_conv1d(Tensor input, Tensor weight, *, Tensor? mask=None) -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_masked_causal_conv1d(input: Tensor, weight: Tensor, mask: Tensor | None) -> Tensor:
@@ -39,8 +38,7 @@ def npu_masked_causal_conv1d(input: Tensor, weight: Tensor, mask: Tensor | None)
 
 @operator(
     "npu_masked_causal_conv1d_backward(Tensor grad_output, Tensor input, Tensor weight, *,"
-    " Tensor? mask=None) -> (Tensor, Tensor)",
-    evidence="upstream test",
+    " Tensor? mask=None) -> (Tensor, Tensor)"
 )
 def npu_masked_causal_conv1d_backward(
     grad_output: Tensor, input: Tensor, weight: Tensor, mask: Tensor | None

@@ -33,7 +33,6 @@ def _row_weights(
     " str reduction='mean', int ignore_index=-100, float label_smoothing=0.0,"
     " float lse_square_scale_for_zloss=0.0, bool return_zloss=False) -> (Tensor, Tensor, Tensor,"
     " Tensor)",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_cross_entropy_loss(
@@ -66,8 +65,7 @@ def npu_cross_entropy_loss(
     "npu_cross_entropy_loss_backward(Tensor grad_loss, Tensor log_prob, Tensor target,"
     " Tensor? weight=None, Tensor? grad_zloss=None, Tensor? lse_for_zloss=None,"
     " str reduction='mean', int ignore_index=-100, float label_smoothing=0.0,"
-    " float lse_square_scale_for_zloss=0.0) -> Tensor",
-    evidence="upstream test",
+    " float lse_square_scale_for_zloss=0.0) -> Tensor"
 )
 def npu_cross_entropy_loss_backward(
     grad_loss: Tensor,
@@ -98,7 +96,6 @@ def npu_cross_entropy_loss_backward(
 
 @operator(
     "npu_softmax_cross_entropy_with_logits(Tensor self, Tensor labels) -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_softmax_cross_entropy_with_logits(self: Tensor, labels: Tensor) -> Tensor:

@@ -22,8 +22,7 @@ from torch_npu._ops._lib.numerics import widen
 @operator(
     "npu_fused_linear_online_max_sum(Tensor input, Tensor weight, Tensor target,"
     " int vocab_start_index, int vocab_end_index, bool return_logits=False) -> (Tensor, Tensor,"
-    " Tensor, Tensor, Tensor, Tensor)",
-    evidence="manual",
+    " Tensor, Tensor, Tensor, Tensor)"
 )
 def npu_fused_linear_online_max_sum(
     input: Tensor,
@@ -53,8 +52,7 @@ def npu_fused_linear_online_max_sum(
 @operator(
     "npu_fused_cross_entropy_loss_with_max_sum(Tensor logits_max, Tensor sum_exp_logits,"
     " Tensor predicted_logits, *, float? label_smoothing=0.0, Tensor? input=None,"
-    " Tensor? weight=None, Tensor? vocab_parallel_logits=None) -> (Tensor, Tensor)",
-    evidence="manual",
+    " Tensor? weight=None, Tensor? vocab_parallel_logits=None) -> (Tensor, Tensor)"
 )
 def npu_fused_cross_entropy_loss_with_max_sum(
     logits_max: Tensor,
@@ -83,8 +81,7 @@ def npu_fused_cross_entropy_loss_with_max_sum(
     "npu_fused_linear_cross_entropy_loss_with_max_sum_backward(Tensor grad, Tensor input,"
     " Tensor weight, Tensor target_mask, Tensor masked_target, float label_smoothing=0.0,"
     " Tensor? logits_max=None, Tensor? sum_exp_logits=None, Tensor? softmax=None) -> (Tensor,"
-    " Tensor)",
-    evidence="manual",
+    " Tensor)"
 )
 def loss_backward(
     grad: Tensor,

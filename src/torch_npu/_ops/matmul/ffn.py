@@ -35,7 +35,6 @@ _GATED = {"geglu": _PLAIN["gelu"], "swiglu": _PLAIN["silu"], "reglu": _PLAIN["re
     "Tensor? deq_scale2=None, Tensor? antiquant_scale1=None, Tensor? antiquant_scale2=None, "
     "Tensor? antiquant_offset1=None, Tensor? antiquant_offset2=None, int? inner_precise=None, "
     "ScalarType? output_dtype=None) -> Tensor",
-    evidence="upstream test",
     hints=["inner_precise"],
 )
 def npu_ffn(
@@ -88,12 +87,15 @@ def npu_ffn(
     dtype = x.dtype if x.is_floating_point() else output_dtype or torch.float16
     rows, parts = x.flatten(0, -2), []
     for expert, start, stop in _spans(rows.shape[0], expert_tokens, expert_tokens_index):
-        hidden = _activate(first.multiply(Tokens(rows[start:stop]), expert), activation.lower())
+        hidden = first.multiply(Tokens(rows[start:stop]), expert)
         if scale is None:
-            hidden = hidden.to(dtype)
+            hidden = _activate(hidden, activation.lower()).to(dtype)
         else:
-            hidden = hidden * scale[expert]
-            hidden = encode(hidden if offset is None else hidden + offset[expert], INT8)
+            # A chip takes these steps in float16, which moves some values to the next integer.
+            steps = dtype if dtype == torch.float16 else torch.float32
+            hidden = _activate(hidden.to(steps), activation.lower()) * scale[expert].to(steps)
+            hidden = hidden if offset is None else hidden + offset[expert].to(steps)
+            hidden = encode(hidden.float(), INT8)
         parts.append(second.multiply(Tokens(hidden), expert).to(dtype))
     return torch.cat(parts).unflatten(0, x.shape[:-1])
 

@@ -55,7 +55,6 @@ _SCHEMA = (
         "int[]? tuning_config=None, int? output_dtype=None, int? x_dtype=None, "
         "int? weight_dtype=None, int? scale_dtype=None, int? per_token_scale_dtype=None",
     ),
-    evidence="upstream test",
     hints=["tuning_config"],
 )
 def npu_grouped_matmul(
@@ -135,7 +134,6 @@ def npu_grouped_matmul(
 
 @operator(
     "npu_grouped_matmul.List" + _SCHEMA.format("int[]", "ScalarType? output_dtype=None"),
-    evidence="upstream test",
     arguments_of=npu_grouped_matmul.reference,
 )
 def npu_grouped_matmul_list(**arguments: Any) -> list[Tensor]:

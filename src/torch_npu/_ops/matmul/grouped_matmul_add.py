@@ -29,7 +29,7 @@ _QUANTIZED = (
 )
 
 
-@operator(f"npu_grouped_matmul_add(Tensor self, {_PLAIN}) -> Tensor", evidence="upstream test")
+@operator(f"npu_grouped_matmul_add(Tensor self, {_PLAIN}) -> Tensor")
 def npu_grouped_matmul_add(
     self: Tensor,
     x: Tensor,
@@ -51,7 +51,6 @@ def npu_grouped_matmul_add(
 
 @operator(
     f"npu_grouped_matmul_add_(Tensor(a!) self, {_PLAIN}) -> Tensor(a!)",
-    evidence="upstream test",
     arguments_of=npu_grouped_matmul_add.reference,
 )
 def npu_grouped_matmul_add_(**arguments: Any) -> Tensor:
@@ -59,7 +58,7 @@ def npu_grouped_matmul_add_(**arguments: Any) -> Tensor:
     return arguments["self"].copy_(npu_grouped_matmul_add.delegate(arguments))
 
 
-@operator(f"npu_add_quant_gmm(Tensor self, {_QUANTIZED}) -> Tensor", evidence="inference")
+@operator(f"npu_add_quant_gmm(Tensor self, {_QUANTIZED}) -> Tensor")
 def npu_add_quant_gmm(
     self: Tensor,
     x1: Tensor,
@@ -87,7 +86,6 @@ def npu_add_quant_gmm(
 
 @operator(
     f"npu_add_quant_gmm_(Tensor(a!) self, {_QUANTIZED}) -> Tensor(a!)",
-    evidence="inference",
     arguments_of=npu_add_quant_gmm.reference,
 )
 def npu_add_quant_gmm_(**arguments: Any) -> Tensor:

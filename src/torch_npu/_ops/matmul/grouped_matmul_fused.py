@@ -39,7 +39,6 @@ def _experts(weight: Sequence[Tensor]) -> PerGroup:
     "int? dequant_dtype=0, int? quant_mode=0, int? quant_dtype=1, int? group_list_type=0, "
     "int[]? tuning_config=None, int? x_dtype=None, int? weight_dtype=None, "
     "int? weight_scale_dtype=None, int? x_scale_dtype=None) -> (Tensor, Tensor)",
-    evidence="upstream test",
     hints=["dequant_dtype", "tuning_config"],
     ignored={"dequant_mode": "the scales' shapes and dtypes imply it"},
 )
@@ -184,7 +183,6 @@ def _(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     "ScalarType? dtype=None, float? shared_input_weight=1.0, int? shared_input_offset=0, "
     "int? output_bs=0, int? group_list_type=1, int[]? tuning_config=None, int? x_dtype=None, "
     "int? w_dtype=None, int? scale_dtype=None, int? pertoken_scale_dtype=None) -> Tensor",
-    evidence="upstream test",
     hints=["tuning_config"],
     ignored={"dtype": "it must be float32"},
 )
@@ -273,8 +271,7 @@ def _(x: Tensor, w: Tensor, output_bs: int | None, w_dtype: int | None) -> Tenso
 @operator(
     "npu_quant_grouped_matmul_dequant(Tensor x, Tensor quantized_weight, Tensor weight_scale, "
     "Tensor group_list, *, Tensor? bias=None, Tensor? x_scale=None, Tensor? x_offset=None, "
-    "Tensor? smooth_scale=None, str? quant_mode='pertoken') -> Tensor",
-    evidence="upstream test",
+    "Tensor? smooth_scale=None, str? quant_mode='pertoken') -> Tensor"
 )
 def npu_quant_grouped_matmul_dequant(
     x: Tensor,

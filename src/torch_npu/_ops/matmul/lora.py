@@ -24,7 +24,6 @@ _ARGUMENTS = (
 
 @operator(
     f"npu_batch_gather_matmul_(Tensor(a!) self, {_ARGUMENTS}) -> Tensor(a!)",
-    evidence="upstream test",
     ignored={"y_slice_size": "it must be -1 or the number of weight_b's rows"},
 )
 def npu_batch_gather_matmul_(
@@ -53,7 +52,6 @@ def npu_batch_gather_matmul_(
 
 @operator(
     f"npu_batch_gather_matmul(Tensor self, {_ARGUMENTS}) -> Tensor",
-    evidence="upstream test",
     ignored={"y_slice_size": "it must be -1 or the number of weight_b's rows"},
     arguments_of=npu_batch_gather_matmul_.reference,
 )

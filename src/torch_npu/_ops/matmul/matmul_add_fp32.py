@@ -7,9 +7,7 @@ from torch_npu._ops._core import Make, Sample, Samples, operator
 from torch_npu._ops._core.checks import check_dtype, check_float, check_rank, check_shape
 
 
-@operator(
-    "_npu_matmul_add_fp32(Tensor x, Tensor weight, Tensor(a!) C) -> ()", evidence="upstream test"
-)
+@operator("_npu_matmul_add_fp32(Tensor x, Tensor weight, Tensor(a!) C) -> ()")
 def matmul_add_fp32(x: Tensor, weight: Tensor, C: Tensor) -> None:
     """Add x.T @ weight to the float32 matrix `C`, without rounding the product first."""
     C.addmm_(x.T.float(), weight.float())

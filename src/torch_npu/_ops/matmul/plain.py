@@ -33,7 +33,6 @@ def _matmul(left: Tensor, right: Tensor) -> Tensor:
 
 @operator(
     "npu_linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -75,7 +74,6 @@ def _(make: Make) -> Samples:
 
 @operator(
     "npu_bmmV2(Tensor self, Tensor mat2, int[] output_sizes) -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_bmmV2(self: Tensor, mat2: Tensor, output_sizes: list[int]) -> Tensor:
@@ -116,8 +114,7 @@ _EPILOGUES: dict[str, Callable[[Tensor], Tensor]] = {
 
 @operator(
     "npu_fused_matmul(Tensor x1, Tensor x2, *, Tensor? bias=None, Tensor? x3=None,"
-    " str fused_op_type='') -> Tensor",
-    evidence="upstream test",
+    " str fused_op_type='') -> Tensor"
 )
 def npu_fused_matmul(
     x1: Tensor, x2: Tensor, bias: Tensor | None, x3: Tensor | None, fused_op_type: str

@@ -27,8 +27,7 @@ from torch_npu._ops.matmul._scaled import (
     "npu_quant_matmul(Tensor x1, Tensor x2, Tensor scale, *, Tensor? offset=None,"
     " Tensor? pertoken_scale=None, Tensor? bias=None, int? output_dtype=None, int? x1_dtype=None,"
     " int? x2_dtype=None, int? pertoken_scale_dtype=None, int? scale_dtype=None,"
-    " int[]? group_sizes=None, Tensor? y_scale=None) -> Tensor",
-    evidence="upstream test",
+    " int[]? group_sizes=None, Tensor? y_scale=None) -> Tensor"
 )
 def npu_quant_matmul(
     x1: Tensor,
@@ -165,8 +164,7 @@ def _(
 
 @operator(
     "npu_quant_matmul_gelu(Tensor x1, Tensor x2, Tensor x1_scale, Tensor x2_scale, *,"
-    " Tensor? bias=None, str? approximate='gelu_erf') -> Tensor",
-    evidence="upstream test",
+    " Tensor? bias=None, str? approximate='gelu_erf') -> Tensor"
 )
 def npu_quant_matmul_gelu(
     x1: Tensor,
@@ -198,8 +196,7 @@ def _(make: Make) -> Samples:
 
 @operator(
     "npu_quant_matmul_reduce_sum(Tensor x1, Tensor x2, *, Tensor? x1_scale=None,"
-    " Tensor? x2_scale=None) -> Tensor",
-    evidence="upstream test",
+    " Tensor? x2_scale=None) -> Tensor"
 )
 def npu_quant_matmul_reduce_sum(
     x1: Tensor, x2: Tensor, x1_scale: Tensor | None, x2_scale: Tensor | None
@@ -226,8 +223,7 @@ def _(make: Make) -> Samples:
 @operator(
     "npu_add_quant_matmul_(Tensor(a!) self, Tensor x1, Tensor x2, Tensor x2_scale, *,"
     " Tensor? x1_scale=None, int[]? group_sizes=None, int? x1_dtype=None, int? x2_dtype=None,"
-    " int? x1_scale_dtype=None, int? x2_scale_dtype=None) -> Tensor(a!)",
-    evidence="manual",
+    " int? x1_scale_dtype=None, int? x2_scale_dtype=None) -> Tensor(a!)"
 )
 def npu_add_quant_matmul_(
     self: Tensor,

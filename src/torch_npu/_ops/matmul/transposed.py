@@ -33,8 +33,7 @@ def _split_batch(y: Tensor, factor: int | None) -> Tensor:
 
 @operator(
     "npu_transpose_batchmatmul(Tensor input, Tensor weight, *, Tensor? bias=None,"
-    f" Tensor? scale=None, {_PERMUTATIONS}, int? batch_split_factor=1) -> Tensor",
-    evidence="upstream test",
+    f" Tensor? scale=None, {_PERMUTATIONS}, int? batch_split_factor=1) -> Tensor"
 )
 def npu_transpose_batchmatmul(
     input: Tensor,
@@ -62,8 +61,7 @@ def npu_transpose_batchmatmul(
 @operator(
     "npu_transpose_quant_batchmatmul(Tensor x1, Tensor x2, int dtype, *, Tensor? bias=None,"
     f" Tensor? x1_scale=None, Tensor? x2_scale=None, int[]? group_sizes=None, {_PERMUTATIONS},"
-    " int? batch_split_factor=1, int? x1_dtype=None, int? x2_dtype=None) -> Tensor",
-    evidence="upstream test",
+    " int? batch_split_factor=1, int? x1_dtype=None, int? x2_dtype=None) -> Tensor"
 )
 def npu_transpose_quant_batchmatmul(
     x1: Tensor,

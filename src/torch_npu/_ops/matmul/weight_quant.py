@@ -24,7 +24,6 @@ from torch_npu._ops.matmul._scaled import operand, spread_over
     " Tensor? antiquant_offset=None, Tensor? quant_scale=None, Tensor? quant_offset=None,"
     " Tensor? bias=None, int antiquant_group_size=0, int inner_precise=0, int? weight_dtype=None)"
     " -> Tensor",
-    evidence="upstream test",
     hints=["inner_precise"],
 )
 def npu_weight_quant_batchmatmul(

@@ -23,7 +23,6 @@ from torch_npu._ops._lib.routing import group_ends, invert, numbers, sort_by_exp
     "npu_moe_re_routing(Tensor tokens, Tensor expert_token_num_per_rank, *, "
     "Tensor? per_token_scales=None, int expert_token_num_type=1, int idx_type=0, "
     "int? tokens_dtype=None) -> (Tensor, Tensor, Tensor, Tensor)",
-    evidence="manual",
     ignored={"tokens_dtype": "the tokens' bytes are moved, whatever they hold"},
 )
 def npu_moe_re_routing(
@@ -74,8 +73,7 @@ def _(make: Make) -> Samples:
 @operator(
     "npu_moe_update_expert(Tensor expert_ids, Tensor eplb_table, *, Tensor? expert_scales=None, "
     "Tensor? pruning_threshold=None, Tensor? active_mask=None, int local_rank_id=-1, "
-    "int world_size=-1, int balance_mode=0) -> (Tensor, Tensor)",
-    evidence="upstream test",
+    "int world_size=-1, int balance_mode=0) -> (Tensor, Tensor)"
 )
 def npu_moe_update_expert(
     expert_ids: Tensor,

@@ -22,8 +22,7 @@ _SOFTMAX, _SIGMOID = 0, 1
 
 @operator(
     "npu_moe_gating_top_k_softmax(Tensor x, Tensor? finished=None, int k=1) "
-    "-> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
+    "-> (Tensor, Tensor, Tensor)"
 )
 def npu_moe_gating_top_k_softmax(
     x: Tensor, finished: Tensor | None, k: int
@@ -41,8 +40,7 @@ def npu_moe_gating_top_k_softmax(
 
 @operator(
     "npu_moe_gating_top_k_softmax_v2(Tensor x, *, int k=1, Tensor? finished=None, int? renorm=0, "
-    "bool? output_softmax=False) -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
+    "bool? output_softmax=False) -> (Tensor, Tensor, Tensor)"
 )
 def npu_moe_gating_top_k_softmax_v2(
     x: Tensor, k: int, finished: Tensor | None, renorm: int | None, output_softmax: bool | None
@@ -86,7 +84,6 @@ def _(renorm: int | None) -> None:
     "Tensor? tid2eid=None, int k_group=1, int group_count=1, int group_select_mode=0, "
     "int renorm=0, int norm_type=0, bool out_flag=False, float routed_scaling_factor=1.0, "
     "float eps=1e-20) -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[0],
     ignored={"out_flag": "the scores are returned either way"},
 )
@@ -176,8 +173,7 @@ def _(x: Tensor, k: int, input_ids: Tensor | None, tid2eid: Tensor | None) -> No
 
 @operator(
     "npu_moe_gating_top_k_backward(Tensor x_norm, Tensor grad_y, Tensor expertIdx, *, "
-    "int renorm=0, int norm_type=0, float routed_scaling_factor=1.0, float eps=1e-20) -> Tensor",
-    evidence="upstream test",
+    "int renorm=0, int norm_type=0, float routed_scaling_factor=1.0, float eps=1e-20) -> Tensor"
 )
 def npu_moe_gating_top_k_backward(
     x_norm: Tensor,

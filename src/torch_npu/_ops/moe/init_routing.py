@@ -44,7 +44,6 @@ _RUNNING_TOTALS, _COUNTS, _PAIRS = 0, 1, 2
     "int drop_pad_mode=0, int expert_tokens_num_type=0, bool expert_tokens_num_flag=False, "
     "int quant_mode=-1, int[2] active_expert_range=[], int row_idx_type=0, int? x_dtype=None) "
     "-> (Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     ignored={
         "expert_tokens_num_flag": "the counts are returned either way",
         "x_dtype": "unquantized rows are moved as bytes, and quant_mode implies it for others",
@@ -222,8 +221,7 @@ def _(make: Make) -> Samples:
 
 @operator(
     "npu_moe_init_routing(Tensor x, Tensor row_idx, Tensor expert_idx, int active_num) "
-    "-> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
+    "-> (Tensor, Tensor, Tensor)"
 )
 def npu_moe_init_routing(
     x: Tensor, row_idx: Tensor, expert_idx: Tensor, active_num: int
@@ -255,8 +253,7 @@ def _(make: Make) -> Samples:
 
 
 @operator(
-    "npu_moe_compute_expert_tokens(Tensor sorted_expert_for_source_row, int num_expert) -> Tensor",
-    evidence="upstream test",
+    "npu_moe_compute_expert_tokens(Tensor sorted_expert_for_source_row, int num_expert) -> Tensor"
 )
 def npu_moe_compute_expert_tokens(sorted_expert_for_source_row: Tensor, num_expert: int) -> Tensor:
     """For each expert, count the sorted ids that are at most its own.
@@ -285,8 +282,7 @@ def _(make: Make) -> Samples:
 @operator(
     "npu_moe_finalize_routing(Tensor expanded_permuted_rows, Tensor? skip1, Tensor? skip2, "
     "Tensor? bias, Tensor? scales, Tensor expanded_src_to_dst_row, Tensor? export_for_source_row, "
-    "int? drop_pad_mode=0, int? k=1) -> Tensor",
-    evidence="upstream test",
+    "int? drop_pad_mode=0, int? k=1) -> Tensor"
 )
 def npu_moe_finalize_routing(
     expanded_permuted_rows: Tensor,

@@ -45,7 +45,6 @@ def _experts_of_slots(routing_map: Tensor, slots: int) -> Tensor:
     "npu_moe_token_permute_with_routing_map(Tensor tokens, Tensor routing_map, *, "
     "Tensor? probs=None, int? num_out_tokens=None, bool drop_and_pad=False) "
     "-> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[0, 1],
 )
 def npu_moe_token_permute_with_routing_map(
@@ -82,8 +81,7 @@ def npu_moe_token_permute_with_routing_map(
 @operator(
     "npu_moe_token_permute_with_routing_map_grad(Tensor permuted_token_out_grad, "
     "Tensor? probs_grad, Tensor sorted_indices, Tensor routing_map, SymInt experts_num, "
-    "SymInt tokens_num, bool drop_and_pad) -> (Tensor, Tensor)",
-    evidence="upstream test",
+    "SymInt tokens_num, bool drop_and_pad) -> (Tensor, Tensor)"
 )
 def npu_moe_token_permute_with_routing_map_grad(
     permuted_token_out_grad: Tensor,
@@ -136,7 +134,6 @@ def _experts_of_pairs(
 @operator(
     f"_npu_moe_token_unpermute_with_routing_map{_UNPERMUTE_ARGUMENTS} "
     "-> (Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[0],
 )
 def _npu_moe_token_unpermute_with_routing_map(
@@ -164,7 +161,6 @@ def _npu_moe_token_unpermute_with_routing_map(
 
 @operator(
     f"npu_moe_token_unpermute_with_routing_map{_UNPERMUTE_ARGUMENTS} -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
     arguments_of=_npu_moe_token_unpermute_with_routing_map.reference,
 )
@@ -179,8 +175,7 @@ def npu_moe_token_unpermute_with_routing_map(**arguments: Any) -> Tensor:
 @operator(
     "npu_moe_token_unpermute_with_routing_map_grad(Tensor unpermuted_tokens_grad, "
     "Tensor out_index, Tensor permuted_token_id, Tensor? routing_map, Tensor? permuted_tokens, "
-    "Tensor? probs, bool drop_and_pad, int[] restore_shape) -> (Tensor, Tensor)",
-    evidence="upstream test",
+    "Tensor? probs, bool drop_and_pad, int[] restore_shape) -> (Tensor, Tensor)"
 )
 def npu_moe_token_unpermute_with_routing_map_grad(
     unpermuted_tokens_grad: Tensor,

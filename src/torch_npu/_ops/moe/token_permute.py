@@ -19,7 +19,6 @@ from torch_npu._ops._lib.routing import add_into, combine, invert, sort_by_exper
 @operator(
     "npu_moe_token_permute(Tensor tokens, Tensor indices, int? num_out_tokens=None, "
     "bool padded_mode=False) -> (Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_moe_token_permute(
@@ -38,8 +37,7 @@ def npu_moe_token_permute(
 
 @operator(
     "npu_moe_token_permute_grad(Tensor tokens, Tensor grad_permuted_tokens, Tensor indices, "
-    "Tensor sorted_indices, bool padded_mode=False) -> Tensor",
-    evidence="upstream test",
+    "Tensor sorted_indices, bool padded_mode=False) -> Tensor"
 )
 def npu_moe_token_permute_grad(
     tokens: Tensor, grad_permuted_tokens: Tensor, indices: Tensor, sorted_indices: Tensor
@@ -52,7 +50,6 @@ def npu_moe_token_permute_grad(
 @operator(
     "npu_moe_token_unpermute(Tensor permuted_tokens, Tensor sorted_indices, Tensor? probs=None, "
     "bool padded_mode=False, int[]? restore_shape=None) -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
     ignored={"restore_shape": "only padded_mode reads it"},
 )
@@ -73,7 +70,6 @@ def npu_moe_token_unpermute(
     "npu_moe_token_unpermute_grad(Tensor permuted_tokens, Tensor grad_unpermuted_tokens, "
     "Tensor sorted_indices, Tensor? probs=None, bool padded_mode=False, "
     "int[]? restore_shape=None) -> (Tensor, Tensor)",
-    evidence="upstream test",
     ignored={"restore_shape": "only padded_mode reads it"},
 )
 def npu_moe_token_unpermute_grad(

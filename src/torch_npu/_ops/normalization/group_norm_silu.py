@@ -10,8 +10,7 @@ from torch_npu._ops.normalization.group_norm_swish import npu_group_norm_swish
 
 @operator(
     "npu_group_norm_silu(Tensor input, Tensor? weight, Tensor? bias, int group, float eps=0.00001)"
-    " -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
+    " -> (Tensor, Tensor, Tensor)"
 )
 def npu_group_norm_silu(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, group: int, eps: float

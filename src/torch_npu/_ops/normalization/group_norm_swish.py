@@ -26,7 +26,6 @@ def _per_channel(parameter: Tensor, groups: int) -> Tensor:
 @operator(
     "npu_group_norm_swish(Tensor input, int num_groups, Tensor weight, Tensor bias,"
     " float? eps=1e-5, float? swish_scale=1.0) -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_group_norm_swish(
@@ -55,7 +54,6 @@ def npu_group_norm_swish(
     "npu_group_norm_swish_grad(Tensor grad, Tensor input, int num_groups, Tensor weight,"
     " Tensor bias, Tensor mean, Tensor rstd, bool[3] grad_input_mask, float? swish_scale=1.0)"
     " -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     ignored={"grad_input_mask": "all three gradients are always filled in"},
 )
 def npu_group_norm_swish_grad(
@@ -137,7 +135,6 @@ def _(input: Tensor, num_groups: int, weight: Tensor, bias: Tensor, eps: float) 
 @operator(
     "_group_norm_swish_nhwc(Tensor input, int num_groups, Tensor weight, Tensor bias, float eps)"
     " -> Tensor",
-    evidence="inference",
     differentiable=[0],
 )
 def group_norm_swish_nhwc(

@@ -12,8 +12,7 @@ from torch_npu._ops.normalization.rms_norm import check_gamma
 
 @operator(
     "npu_layer_norm_eval(Tensor input, int[] normalized_shape, Tensor? weight=None,"
-    " Tensor? bias=None, float eps=1e-05) -> Tensor",
-    evidence="upstream test",
+    " Tensor? bias=None, float eps=1e-05) -> Tensor"
 )
 def npu_layer_norm_eval(
     input: Tensor,
@@ -60,7 +59,6 @@ def _layer_norm(
 @operator(
     "npu_add_layer_norm(Tensor x1, Tensor x2, Tensor gamma, Tensor beta, float epsilon=1e-05,"
     " bool additional_output=False) -> (Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[0, 3],
     ignored={"additional_output": "x is always filled in"},
 )
@@ -91,7 +89,6 @@ def _(make: Make) -> Samples:
 @operator(
     "npu_deep_norm(Tensor x, Tensor gx, Tensor beta, Tensor gamma, float alpha=0.3,"
     " float epsilon=1e-06) -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[2],
 )
 def npu_deep_norm(

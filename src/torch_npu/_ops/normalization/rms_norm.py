@@ -21,7 +21,6 @@ def check_gamma(x: Tensor, gamma: Tensor) -> None:
 
 @operator(
     "npu_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
@@ -36,7 +35,6 @@ def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float) -> tuple[Tensor, T
 @operator(
     "npu_add_rms_norm(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06)"
     " -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[0, 2],
 )
 def npu_add_rms_norm(
@@ -55,8 +53,7 @@ def _gradients(dy: Tensor, x: Tensor, gamma: Tensor, rstd: Tensor) -> tuple[Tens
 
 
 @operator(
-    "npu_rms_norm_backward(Tensor dy, Tensor self, Tensor gamma, Tensor rstd) -> (Tensor, Tensor)",
-    evidence="upstream test",
+    "npu_rms_norm_backward(Tensor dy, Tensor self, Tensor gamma, Tensor rstd) -> (Tensor, Tensor)"
 )
 def npu_rms_norm_backward(
     dy: Tensor, self: Tensor, gamma: Tensor, rstd: Tensor
@@ -68,8 +65,7 @@ def npu_rms_norm_backward(
 
 @operator(
     "_add_rms_norm_backward(Tensor dy, Tensor dsum, Tensor self, Tensor gamma, Tensor rstd)"
-    " -> (Tensor, Tensor)",
-    evidence="inference",
+    " -> (Tensor, Tensor)"
 )
 def add_rms_norm_backward(
     dy: Tensor, dsum: Tensor, self: Tensor, gamma: Tensor, rstd: Tensor

@@ -46,8 +46,7 @@ def _normalized(
 @operator(
     "npu_rms_norm_quant_v2(Tensor x, Tensor gamma, Tensor scale, *, Tensor? offset=None,"
     " Tensor? beta=None, float epsilon=1e-06, bool div_mode=True, int? dst_dtype=None)"
-    " -> (Tensor, Tensor)",
-    evidence="upstream test",
+    " -> (Tensor, Tensor)"
 )
 def npu_rms_norm_quant_v2(
     x: Tensor,
@@ -77,7 +76,6 @@ def _(make: Make) -> Samples:
 @operator(
     "npu_rms_norm_quant(Tensor x, Tensor gamma, Tensor beta, Tensor scale, Tensor offset,"
     " float epsilon=1e-06, *, int? dst_dtype=None) -> Tensor",
-    evidence="upstream test",
     arguments_of=npu_rms_norm_quant_v2.reference,
 )
 def npu_rms_norm_quant(**arguments: Any) -> Tensor:
@@ -101,7 +99,6 @@ def _(make: Make) -> Samples:
     " Tensor? zero_points1, Tensor? beta=None, Tensor? scales2=None, Tensor? zero_points2=None, *,"
     " int axis=-1, float epsilon=1e-06, bool div_mode=True, int? dst_type=None)"
     " -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
     ignored={"axis": "must be -1"},
 )
 def npu_add_rms_norm_quant(
@@ -154,8 +151,7 @@ def _(make: Make) -> Samples:
     "npu_add_rms_norm_dynamic_quant(Tensor x1, Tensor x2, Tensor gamma, *,"
     " Tensor? smooth_scale1=None, Tensor? smooth_scale2=None, Tensor? beta=None,"
     " float epsilon=1e-6, bool[2]? output_mask=None, int? y_dtype=None)"
-    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)"
 )
 def npu_add_rms_norm_dynamic_quant(
     x1: Tensor,
@@ -200,10 +196,7 @@ def _(make: Make) -> Samples:
     yield Sample(*inputs, output_mask=[False, True], y_dtype=torch.quint4x2)
 
 
-@operator(
-    f"npu_rms_norm_dynamic_mx_quant(Tensor x, {_MX_OPTIONS}) -> (Tensor, Tensor, Tensor)",
-    evidence="manual",
-)
+@operator(f"npu_rms_norm_dynamic_mx_quant(Tensor x, {_MX_OPTIONS}) -> (Tensor, Tensor, Tensor)")
 def npu_rms_norm_dynamic_mx_quant(
     x: Tensor,
     gamma: Tensor,
@@ -231,7 +224,6 @@ def _(make: Make) -> Samples:
 @operator(
     f"npu_add_rms_norm_dynamic_mx_quant(Tensor x1, Tensor x2, {_MX_OPTIONS})"
     " -> (Tensor, Tensor, Tensor, Tensor)",
-    evidence="manual",
     arguments_of=npu_rms_norm_dynamic_mx_quant.reference,
 )
 def npu_add_rms_norm_dynamic_mx_quant(

@@ -7,10 +7,7 @@ from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops.normalization.rms_norm import npu_add_rms_norm, npu_rms_norm
 
 
-@operator(
-    "npu_gemma_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)",
-    evidence="upstream test",
-)
+@operator("npu_gemma_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)")
 def npu_gemma_rms_norm(self: Tensor, gamma: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
     """`npu_rms_norm` with the gain 1 + gamma, added in float32."""
     return npu_rms_norm.reference(self, 1 + widen(gamma), epsilon)
@@ -27,8 +24,7 @@ def _(make: Make) -> Samples:
 
 @operator(
     "npu_add_rms_norm_cast(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06)"
-    " -> (Tensor, Tensor, Tensor, Tensor)",
-    evidence="upstream test",
+    " -> (Tensor, Tensor, Tensor, Tensor)"
 )
 def npu_add_rms_norm_cast(
     x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float
@@ -40,8 +36,7 @@ def npu_add_rms_norm_cast(
 
 @operator(
     "npu_add_rms_norm_v2_functional(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06)"
-    " -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
+    " -> (Tensor, Tensor, Tensor)"
 )
 def npu_add_rms_norm_v2_functional(
     x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float
@@ -52,9 +47,7 @@ def npu_add_rms_norm_v2_functional(
 
 
 @operator(
-    "npu_add_rms_norm_v2(Tensor(a!) x1, Tensor(b!) x2, Tensor gamma, float epsilon=1e-06)"
-    " -> Tensor",
-    evidence="upstream test",
+    "npu_add_rms_norm_v2(Tensor(a!) x1, Tensor(b!) x2, Tensor gamma, float epsilon=1e-06) -> Tensor"
 )
 def npu_add_rms_norm_v2(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float) -> Tensor:
     """`npu_add_rms_norm` in place: write the norm to `x1` and the sum to `x2`, and return rstd."""

@@ -19,7 +19,6 @@ from torch_npu._ops._lib.numerics import widen
 
 @operator(
     "batch_norm_reduce(Tensor input, float eps) -> (Tensor, Tensor)",
-    evidence="upstream test",
     ignored={"eps": "plays no part in the sums"},
 )
 def batch_norm_reduce(input: Tensor) -> tuple[Tensor, Tensor]:
@@ -110,8 +109,7 @@ def _(make: Make) -> Samples:
 
 
 @operator(
-    "npu_renorm_backward(Tensor grad, Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor",
-    evidence="upstream test",
+    "npu_renorm_backward(Tensor grad, Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor"
 )
 def npu_renorm_backward(grad: Tensor, self: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """The gradient of `torch.renorm(self, p, dim, maxnorm)` with respect to `self`."""

@@ -20,8 +20,7 @@ def _moments(g: Tensor, m: Tensor, v: Tensor, beta1: float, beta2: float) -> tup
     "npu_apply_adam_w.out(Scalar beta1_power, Scalar beta2_power, Scalar lr, Scalar weight_decay,"
     " Scalar beta1, Scalar beta2, Scalar epsilon, Tensor grad, Tensor? max_grad_norm,"
     " bool? amsgrad, bool? maximize, *, Tensor(a!) var, Tensor(b!) m, Tensor(c!) v)"
-    " -> (Tensor(a!), Tensor(b!), Tensor(c!))",
-    evidence="upstream test",
+    " -> (Tensor(a!), Tensor(b!), Tensor(c!))"
 )
 def apply_adam_w(
     beta1_power: float,
@@ -56,7 +55,6 @@ def apply_adam_w(
     "npu_apply_adam.out(Scalar beta1_power, Scalar beta2_power, Scalar lr, Scalar beta1,"
     " Scalar beta2, Scalar epsilon, Tensor grad, bool? use_locking, bool? use_nesterov, *,"
     " Tensor(a!) var, Tensor(b!) m, Tensor(c!) v) -> (Tensor(a!), Tensor(b!), Tensor(c!))",
-    evidence="upstream test",
     hints=["use_locking"],
 )
 def apply_adam(
@@ -174,8 +172,7 @@ def _(make: Make) -> Samples:
     "npu_bert_apply_adam.out(Scalar lr, Scalar beta1, Scalar beta2, Scalar epsilon, Tensor grad,"
     " Scalar max_grad_norm, Scalar global_grad_norm, Scalar weight_decay, Scalar? step_size=None,"
     " int adam_mode=0, *, Tensor(a!) var, Tensor(b!) m, Tensor(c!) v)"
-    " -> (Tensor(a!), Tensor(b!), Tensor(c!))",
-    evidence="upstream test",
+    " -> (Tensor(a!), Tensor(b!), Tensor(c!))"
 )
 def bert_apply_adam(
     lr: float,

@@ -8,16 +8,13 @@ from torch_npu._ops._core.checks import check_choice, check_dtype, check_float, 
 from torch_npu._ops._lib.bits import pack_bits, unpack_bits
 
 
-@operator("npu_sign_bits_pack(Tensor self, int size) -> Tensor", evidence="upstream test")
+@operator("npu_sign_bits_pack(Tensor self, int size) -> Tensor")
 def npu_sign_bits_pack(self: Tensor, size: int) -> Tensor:
     """Pack a vector's signs into `size` rows of bytes, lowest bit first, with 0 for negative."""
     return pack_bits(~(self < 0)).view(size, -1)
 
 
-@operator(
-    "npu_sign_bits_unpack(Tensor input, int size, ScalarType dtype) -> Tensor",
-    evidence="upstream test",
-)
+@operator("npu_sign_bits_unpack(Tensor input, int size, ScalarType dtype) -> Tensor")
 def npu_sign_bits_unpack(input: Tensor, size: int, dtype: torch.dtype) -> Tensor:
     """Unpack bytes into `size` rows of -1 and 1, lowest bit first."""
     return (unpack_bits(input).to(dtype) * 2 - 1).view(size, -1)

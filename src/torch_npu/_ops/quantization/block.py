@@ -27,7 +27,6 @@ from torch_npu._ops._lib.scales import (
     'npu_dynamic_block_quant(Tensor x, *, float min_scale=0.0, str round_mode="rint",'
     " int dst_type=1, int row_block_size=1, int col_block_size=128, float dst_type_max=0.0)"
     " -> (Tensor y, Tensor scale)",
-    evidence="upstream test",
     ignored={"round_mode": "it must be the one mode that dst_type has"},
 )
 def npu_dynamic_block_quant(
@@ -51,7 +50,6 @@ def npu_dynamic_block_quant(
     "npu_grouped_dynamic_block_quant(Tensor x, Tensor group_list, *, float min_scale=0.0,"
     ' str round_mode="rint", int dst_type=291, int row_block_size=1, int col_block_size=128,'
     " int group_list_type=0, float dst_type_max=0.0) -> (Tensor, Tensor)",
-    evidence="manual",
     ignored={"round_mode": "it must be the one mode that dst_type has"},
 )
 def npu_grouped_dynamic_block_quant(

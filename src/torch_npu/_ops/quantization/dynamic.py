@@ -40,7 +40,7 @@ def _as_result(statistic: Tensor, quant_mode: str) -> Tensor:
     return statistic.squeeze(-1 if quant_mode == "pertoken" else -2)
 
 
-@operator(f"npu_dynamic_quant({_OPTIONS}) -> (Tensor, Tensor)", evidence="upstream test")
+@operator(f"npu_dynamic_quant({_OPTIONS}) -> (Tensor, Tensor)")
 def npu_dynamic_quant(
     input: Tensor,
     smooth_scales: Tensor | None,
@@ -62,10 +62,7 @@ def npu_dynamic_quant(
     return encode(divide(x, scale), element), _as_result(scale, quant_mode)
 
 
-@operator(
-    f"npu_dynamic_quant_asymmetric({_OPTIONS}) -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
-)
+@operator(f"npu_dynamic_quant_asymmetric({_OPTIONS}) -> (Tensor, Tensor, Tensor)")
 def npu_dynamic_quant_asymmetric(
     input: Tensor,
     smooth_scales: Tensor | None,

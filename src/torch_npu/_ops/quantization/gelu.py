@@ -13,8 +13,7 @@ from torch_npu._ops._lib.scales import dynamic_quantize
 @operator(
     "npu_gelu_quant(Tensor self, *, Tensor? input_scale=None, Tensor? input_offset=None,"
     " str approximate='none', str quant_mode='dynamic', int? dst_type=None, str round_mode='rint')"
-    " -> (Tensor, Tensor)",
-    evidence="upstream test",
+    " -> (Tensor, Tensor)"
 )
 def npu_gelu_quant(
     self: Tensor,

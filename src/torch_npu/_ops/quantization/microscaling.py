@@ -45,8 +45,7 @@ from torch_npu._ops._lib.scales import (
 @operator(
     'npu_dynamic_mx_quant(Tensor input, *, int axis=-1, str round_mode="rint", int dst_type=296,'
     " int block_size=32, int? scale_alg=0, float dst_type_max=0.0, float max_low_bound=0.0)"
-    " -> (Tensor, Tensor)",
-    evidence="manual",
+    " -> (Tensor, Tensor)"
 )
 def npu_dynamic_mx_quant(
     input: Tensor,
@@ -99,8 +98,7 @@ def _(make: Make) -> Samples:
 
 @operator(
     'npu_dynamic_mx_quant_with_dual_axis(Tensor input, *, str round_mode="rint", int dst_type=296,'
-    " int scale_alg=0, float? dst_type_max=0.0) -> (Tensor, Tensor, Tensor, Tensor)",
-    evidence="manual",
+    " int scale_alg=0, float? dst_type_max=0.0) -> (Tensor, Tensor, Tensor, Tensor)"
 )
 def npu_dynamic_mx_quant_with_dual_axis(
     input: Tensor, round_mode: str, dst_type: int, scale_alg: int, dst_type_max: float | None
@@ -113,8 +111,7 @@ def npu_dynamic_mx_quant_with_dual_axis(
 
 @operator(
     'npu_dynamic_block_mx_quant(Tensor input, *, str round_mode="rint", int dst_type=296,'
-    " int scale_alg=0, float dst_type_max=0.0) -> (Tensor, Tensor, Tensor)",
-    evidence="manual",
+    " int scale_alg=0, float dst_type_max=0.0) -> (Tensor, Tensor, Tensor)"
 )
 def npu_dynamic_block_mx_quant(
     input: Tensor, round_mode: str, dst_type: int, scale_alg: int, dst_type_max: float
@@ -151,8 +148,7 @@ def _(make: Make) -> Samples:
 @operator(
     'npu_grouped_dynamic_mx_quant(Tensor x, Tensor group_index, *, str round_mode="rint",'
     " int dst_type=23, int blocksize=32, int? scale_alg=0, float? dst_type_max=0.0)"
-    " -> (Tensor, Tensor)",
-    evidence="manual",
+    " -> (Tensor, Tensor)"
 )
 def npu_grouped_dynamic_mx_quant(
     x: Tensor,
@@ -194,8 +190,7 @@ def _(make: Make) -> Samples:
 
 @operator(
     "npu_dynamic_dual_level_mx_quant(Tensor input, *, Tensor? smooth_scale=None,"
-    ' str round_mode="rint") -> (Tensor, Tensor, Tensor)',
-    evidence="upstream test",
+    ' str round_mode="rint") -> (Tensor, Tensor, Tensor)'
 )
 def npu_dynamic_dual_level_mx_quant(
     input: Tensor, round_mode: str
@@ -227,8 +222,7 @@ def _(make: Make) -> Samples:
 
 @operator(
     "npu_anti_mx_quant(Tensor x, Tensor mxscale, *, int? axis=-1, int? dst_type=15,"
-    " int? src_type=292) -> Tensor",
-    evidence="upstream test",
+    " int? src_type=292) -> Tensor"
 )
 def npu_anti_mx_quant(
     x: Tensor, mxscale: Tensor, axis: int | None, dst_type: int | None, src_type: int | None

@@ -12,7 +12,6 @@ from torch_npu._ops._lib.scales import pack_scale
 
 @operator(
     "npu_convert_weight_to_int4pack(Tensor weight, int inner_k_tiles=0) -> Tensor",
-    evidence="upstream test",
     ignored={"inner_k_tiles": "upstream reserves it, and does not use it"},
 )
 def npu_convert_weight_to_int4pack(weight: Tensor) -> Tensor:
@@ -41,10 +40,7 @@ def _(make: Make) -> Samples:
     yield Sample(make.integers(2, 3, 8, low=-3, high=4, dtype=torch.float32), inner_k_tiles=1)
 
 
-@operator(
-    "npu_trans_quant_param(Tensor scale, Tensor? offset=None, int? round_mode=0) -> Tensor",
-    evidence="upstream test",
-)
+@operator("npu_trans_quant_param(Tensor scale, Tensor? offset=None, int? round_mode=0) -> Tensor")
 def npu_trans_quant_param(scale: Tensor, offset: Tensor | None, round_mode: int | None) -> Tensor:
     """Pack a float32 scale and an offset into the int64 that `npu_quant_matmul` takes.
 

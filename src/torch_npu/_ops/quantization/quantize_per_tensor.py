@@ -9,10 +9,7 @@ from torch_npu._ops._lib.elements import INT8, encode
 from torch_npu._ops._lib.numerics import widen
 
 
-@operator(
-    "_npu_quantize_per_tensor(Tensor x, Tensor scale, Tensor zero_point, Tensor(a!) y) -> ()",
-    evidence="upstream test",
-)
+@operator("_npu_quantize_per_tensor(Tensor x, Tensor scale, Tensor zero_point, Tensor(a!) y) -> ()")
 def quantize_per_tensor(x: Tensor, scale: Tensor, zero_point: Tensor, y: Tensor) -> None:
     """Write round(x / scale) + zero_point to the int8 `y`, saturating.
 

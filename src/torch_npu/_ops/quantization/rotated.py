@@ -28,8 +28,7 @@ from torch_npu._runtime.torch_versions import float4
 @operator(
     "npu_kronecker_quant(Tensor x, Tensor kronecker_p1, Tensor kronecker_p2,"
     " float? clip_ratio=None, int? dst_dtype=None, float? dst_type_max=None)"
-    " -> (Tensor out, Tensor quant_scale)",
-    evidence="manual",
+    " -> (Tensor out, Tensor quant_scale)"
 )
 def npu_kronecker_quant(
     x: Tensor,
@@ -80,7 +79,6 @@ def _(make: Make) -> Samples:
     "npu_rotate_quant(Tensor x, Tensor rotation, *, Tensor? alpha=None, int? dst_dtype=None,"
     ' int? axis=-1, str? round_mode="rint", int? scale_alg=0, float? dst_type_max=0.0,'
     " bool? transpose_y=False) -> (Tensor, Tensor)",
-    evidence="upstream test",
     ignored={"axis": "it must be the last"},
 )
 def npu_rotate_quant(

@@ -34,8 +34,7 @@ from torch_npu._ops._lib.scales import group_maxima, largest, row_groups
 
 @operator(
     "npu_quantize(Tensor self, Tensor scales, Tensor? zero_points, int dtype, int axis=1,"
-    " bool div_mode=True) -> Tensor",
-    evidence="upstream test",
+    " bool div_mode=True) -> Tensor"
 )
 def npu_quantize(
     self: Tensor, scales: Tensor, zero_points: Tensor | None, dtype: int, axis: int, div_mode: bool
@@ -72,8 +71,7 @@ def _(make: Make) -> Samples:
 
 @operator(
     "npu_group_quant(Tensor x, Tensor scale, Tensor group_index, *, Tensor? offset=None,"
-    " ScalarType? dst_dtype=None) -> Tensor",
-    evidence="upstream test",
+    " ScalarType? dst_dtype=None) -> Tensor"
 )
 def npu_group_quant(
     x: Tensor,
@@ -108,8 +106,7 @@ def _(make: Make) -> Samples:
 
 @operator(
     'npu_quant_max(Tensor x, Tensor scale, *, str round_mode="rint", int dst_dtype=291,'
-    " Tensor? group_list=None) -> (Tensor, Tensor)",
-    evidence="manual",
+    " Tensor? group_list=None) -> (Tensor, Tensor)"
 )
 def npu_quant_max(
     x: Tensor, scale: Tensor, round_mode: str, dst_dtype: int, group_list: Tensor | None
@@ -146,8 +143,7 @@ def _(make: Make) -> Samples:
 
 @operator(
     "npu_anti_quant(Tensor x, Tensor scale, *, Tensor? offset=None, int? dst_dtype=None,"
-    " int? src_dtype=None) -> Tensor",
-    evidence="upstream test",
+    " int? src_dtype=None) -> Tensor"
 )
 def npu_anti_quant(
     x: Tensor, scale: Tensor, offset: Tensor | None, dst_dtype: int | None, src_dtype: int | None
@@ -186,8 +182,7 @@ def _(make: Make) -> Samples:
 
 @operator(
     "npu_dequant_bias(Tensor x, Tensor weight_scale, Tensor? activation_scale, Tensor? bias, *,"
-    " ScalarType? output_dtype=None) -> Tensor",
-    evidence="manual",
+    " ScalarType? output_dtype=None) -> Tensor"
 )
 def npu_dequant_bias(
     x: Tensor,

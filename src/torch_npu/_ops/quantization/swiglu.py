@@ -92,8 +92,7 @@ def _gated(
     " Tensor? quant_offset=None, Tensor? group_index=None, bool activate_left=False,"
     " int quant_mode=0, int? dst_type=None, int? round_mode=None, int? activate_dim=None,"
     " int swiglu_mode=0, float clamp_limit=7.0, float glu_alpha=1.702, float glu_bias=1.0)"
-    " -> (Tensor, Tensor)",
-    evidence="upstream test",
+    " -> (Tensor, Tensor)"
 )
 def npu_dequant_swiglu_quant(
     x: Tensor,
@@ -176,8 +175,7 @@ def _(make: Make) -> Samples:
 @operator(
     "npu_swiglu_quant(Tensor x, *, Tensor? smooth_scales=None, Tensor? offsets=None,"
     " Tensor? group_index=None, bool activate_left=False, int quant_mode=0, int group_list_type=0,"
-    " ScalarType? dst_type=None) -> (Tensor, Tensor)",
-    evidence="upstream test",
+    " ScalarType? dst_type=None) -> (Tensor, Tensor)"
 )
 def npu_swiglu_quant(
     x: Tensor,
@@ -238,7 +236,7 @@ def _(make: Make) -> Samples:
     " bool activate_left=False, int swiglu_mode=0, float clamp_limit=7.0, float glu_alpha=1.702,"
     ' float glu_bias=1.0, int group_mode=0, int axis=-1, int dst_type=296, str round_mode="rint",'
     " int scale_alg=0, float max_dtype_value=0) -> (Tensor, Tensor)",
-    evidence="upstream test",
+    lacks={"group_index": "with an `activate_dim` or `axis` other than the last"},
 )
 def npu_swiglu_mx_quant(
     x: Tensor,

@@ -24,6 +24,7 @@ _ONE_LAYER_ONLY = {
     "train": "it switches only dropout",
     **dict.fromkeys(("bidirectional", "batch_first"), "it must be False"),
 }
+_LACKS = {"num_layers": "above 1", "bidirectional": "True", "batch_first": "True"}
 
 
 def _over_time(steps: list[tuple[Tensor, ...]], dtype: torch.dtype) -> tuple[Tensor, ...]:
@@ -35,9 +36,9 @@ def _over_time(steps: list[tuple[Tensor, ...]], dtype: torch.dtype) -> tuple[Ten
     " Tensor bias_input, Tensor bias_hidden, Tensor seq_length, bool has_biases, int num_layers,"
     " float dropout, bool train, bool bidirectional, bool batch_first) -> (Tensor, Tensor, Tensor,"
     " Tensor, Tensor, Tensor)",
-    evidence="manual",
     differentiable=[0, 1],
     ignored={**_ONE_LAYER_ONLY, "seq_length": "upstream does not pass it to the chip"},
+    lacks=_LACKS,
 )
 def npu_gru(
     input: Tensor,
@@ -74,9 +75,9 @@ def npu_gru(
     " bool has_biases, int num_layers, float dropout, bool train, bool bidirectional,"
     " bool batch_first, bool flag_seq, bool direction) -> (Tensor, Tensor, Tensor, Tensor, Tensor,"
     " Tensor, Tensor, Tensor)",
-    evidence="manual",
     differentiable=[0, 1, 2],
     ignored={**_ONE_LAYER_ONLY, "seq_mask": "only flag_seq reads it"},
+    lacks={**_LACKS, "flag_seq": "True"},
 )
 def npu_lstm(
     input: Tensor,

@@ -31,8 +31,7 @@ def _rotate(x: Tensor, cos: Tensor, sin: Tensor, mode: str) -> Tensor:
 
 @operator(
     "npu_apply_rotary_pos_emb(Tensor(a!) query, Tensor(b!) key, Tensor cos, Tensor sin,"
-    " str layout='BSND', str rotary_mode='half') -> (Tensor(a!), Tensor(b!))",
-    evidence="upstream test",
+    " str layout='BSND', str rotary_mode='half') -> (Tensor(a!), Tensor(b!))"
 )
 def npu_apply_rotary_pos_emb(
     query: Tensor, key: Tensor, cos: Tensor, sin: Tensor, layout: str, rotary_mode: str
@@ -46,7 +45,7 @@ def npu_apply_rotary_pos_emb(
     return query.copy_(new_query), key.copy_(new_key)
 
 
-@operator("npu_interleave_rope(Tensor x, Tensor cos, Tensor sin) -> Tensor", evidence="manual")
+@operator("npu_interleave_rope(Tensor x, Tensor cos, Tensor sin) -> Tensor")
 def npu_interleave_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Put the even features before the odd ones, then apply `npu_rotary_mul` in "half" mode."""
     return _rotate(torch.cat([x[..., ::2], x[..., 1::2]], -1), cos, sin, "half")
@@ -55,8 +54,7 @@ def npu_interleave_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 @operator(
     "npu_mrope(Tensor positions, Tensor query, Tensor key, Tensor cos_sin_cache, int head_size, *,"
     " int[]? mrope_section=None, str? rotary_mode='half', str? cache_mode='default') -> (Tensor,"
-    " Tensor)",
-    evidence="upstream test",
+    " Tensor)"
 )
 def npu_mrope(
     positions: Tensor,

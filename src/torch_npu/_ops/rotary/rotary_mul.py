@@ -18,7 +18,6 @@ from torch_npu._ops._lib.rotation import quarter_turn
 @operator(
     "npu_rotary_mul(Tensor self, Tensor r1, Tensor r2, str rotary_mode='half', Tensor? rotate=None)"
     " -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_rotary_mul(
@@ -36,8 +35,7 @@ def npu_rotary_mul(
 
 @operator(
     "_rotary_mul_input_backward(Tensor self, Tensor r1, Tensor r2, str rotary_mode='half',"
-    " Tensor? rotate=None) -> Tensor",
-    evidence="inference",
+    " Tensor? rotate=None) -> Tensor"
 )
 def rotary_mul_input_backward(
     self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str, rotate: Tensor | None
@@ -52,8 +50,7 @@ def rotary_mul_input_backward(
 
 @operator(
     "npu_rotary_mul_backward(Tensor grad, Tensor self, Tensor r1, Tensor r2,"
-    " str rotary_mode='half') -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
+    " str rotary_mode='half') -> (Tensor, Tensor, Tensor)"
 )
 def npu_rotary_mul_backward(
     grad: Tensor, self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str

@@ -20,8 +20,7 @@ from torch_npu._ops._core.checks import (
     "npu_advance_step_flashattn(Tensor(a!) input_tokens, Tensor sampled_token_ids,"
     " Tensor(b!) input_positions, Tensor(c!) seq_lens, Tensor(d!) slot_mapping,"
     " Tensor block_tables, int num_seqs, int num_queries, int block_size, *,"
-    " Tensor? spec_token=None, Tensor? accepted_num=None) -> ()",
-    evidence="upstream test",
+    " Tensor? spec_token=None, Tensor? accepted_num=None) -> ()"
 )
 def npu_advance_step_flashattn(
     input_tokens: Tensor,

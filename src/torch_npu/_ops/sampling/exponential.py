@@ -12,7 +12,6 @@ from torch_npu._ops._core.checks import check_float, fail
 @operator(
     "npu_sim_exponential_(Tensor(a!) self, float lambd=1, *, Generator? generator=None)"
     " -> Tensor(a!)",
-    evidence="upstream test",
     random=True,
 )
 def npu_sim_exponential_(self: Tensor, lambd: float, generator: torch.Generator | None) -> Tensor:

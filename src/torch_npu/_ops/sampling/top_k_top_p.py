@@ -22,10 +22,7 @@ from torch_npu._ops._core.checks import (
 from torch_npu._ops._lib.numerics import widen
 
 
-@operator(
-    "npu_top_k_top_p(Tensor logits, Tensor? p=None, Tensor? k=None) -> Tensor",
-    evidence="upstream test",
-)
+@operator("npu_top_k_top_p(Tensor logits, Tensor? p=None, Tensor? k=None) -> Tensor")
 def npu_top_k_top_p(logits: Tensor, p: Tensor | None, k: Tensor | None) -> Tensor:
     """Replace with -inf the logits of each row that top-k and then top-p filtering drop.
 
@@ -54,9 +51,9 @@ def _drop_below_kth(logits: Tensor, ascending: Tensor, k: Tensor | None) -> Tens
     " float? eps=1e-8, bool? is_need_logits=False, int? top_k_guess=32, Tensor? min_ps=None,"
     " int? ks_max=1024, bool? input_is_logits=True, str? post_sample='qSample',"
     " Generator? generator=None) -> (Tensor, Tensor)",
-    evidence="upstream test",
     hints=["top_k_guess"],
     random=True,
+    lacks={"q": 'with "multiNomial"'},
 )
 def npu_top_k_top_p_sample(
     logits: Tensor,

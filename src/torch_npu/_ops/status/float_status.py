@@ -39,14 +39,14 @@ def _watch() -> None:
         core().observe_results(_note_results)
 
 
-@operator("npu_alloc_float_status(Tensor self) -> Tensor", evidence="upstream test")
+@operator("npu_alloc_float_status(Tensor self) -> Tensor")
 def npu_alloc_float_status(self: Tensor) -> Tensor:
     """Return eight float32 zeros, for `npu_get_float_status` to write to."""
     _watch()
     return self.new_zeros(_WORDS, dtype=torch.float32)
 
 
-@operator("npu_clear_float_status(Tensor self, int mode=0) -> Tensor", evidence="manual")
+@operator("npu_clear_float_status(Tensor self, int mode=0) -> Tensor", lacks={"mode": "1"})
 def npu_clear_float_status(self: Tensor, mode: int) -> Tensor:
     """Lower the overflow flag of `self`'s device, and return eight zeros."""
     _watch()
@@ -54,7 +54,7 @@ def npu_clear_float_status(self: Tensor, mode: int) -> Tensor:
     return self.new_zeros(_WORDS)
 
 
-@operator("npu_get_float_status(Tensor self, int mode=0) -> Tensor", evidence="manual")
+@operator("npu_get_float_status(Tensor self, int mode=0) -> Tensor", lacks={"mode": "1"})
 def npu_get_float_status(self: Tensor, mode: int) -> Tensor:
     """Return eight numbers, the first of which is 1 after an overflow on `self`'s device.
 

@@ -19,8 +19,7 @@ from torch_npu._ops.vision._boxes import centre_and_size, check_boxes
 
 @operator(
     "npu_anchor_response_flags(Tensor self, int[2] featmap_size, int[2] stride,"
-    " int num_base_anchors) -> Tensor",
-    evidence="upstream test",
+    " int num_base_anchors) -> Tensor"
 )
 def npu_anchor_response_flags(
     self: Tensor, featmap_size: list[int], stride: list[int], num_base_anchors: int
@@ -41,8 +40,7 @@ def npu_anchor_response_flags(
     "npu_grid_assign_positive(Tensor self, Tensor overlaps, Tensor box_responsible_flags,"
     " Tensor max_overlaps, Tensor argmax_overlaps, Tensor gt_max_overlaps,"
     " Tensor gt_argmax_overlaps, int num_gts, float pos_iou_thr, float min_pos_iou,"
-    " bool gt_max_assign_all) -> Tensor",
-    evidence="upstream test",
+    " bool gt_max_assign_all) -> Tensor"
 )
 def npu_grid_assign_positive(
     self: Tensor,
@@ -85,7 +83,6 @@ def npu_grid_assign_positive(
 @operator(
     "npu_random_choice_with_mask(Tensor x, int count=256, int seed=0, int seed2=0) -> (Tensor,"
     " Tensor)",
-    evidence="upstream test",
     random=True,
 )
 def npu_random_choice_with_mask(

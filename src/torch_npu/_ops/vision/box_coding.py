@@ -28,8 +28,7 @@ def _corners(anchors: Tensor, offsets: Tensor, margin: int = 0) -> Tensor:
 @operator(
     "npu_bounding_box_encode(Tensor anchor_box, Tensor ground_truth_box, float means0,"
     " float means1, float means2, float means3, float stds0, float stds1, float stds2,"
-    " float stds3) -> Tensor",
-    evidence="upstream test",
+    " float stds3) -> Tensor"
 )
 def npu_bounding_box_encode(
     anchor_box: Tensor,
@@ -58,8 +57,7 @@ def npu_bounding_box_encode(
 @operator(
     "npu_bounding_box_decode(Tensor rois, Tensor deltas, float means0, float means1, float means2,"
     " float means3, float stds0, float stds1, float stds2, float stds3, int[1] max_shape,"
-    " float wh_ratio_clip) -> Tensor",
-    evidence="upstream test",
+    " float wh_ratio_clip) -> Tensor"
 )
 def npu_bounding_box_decode(
     rois: Tensor,
@@ -91,7 +89,6 @@ def npu_bounding_box_decode(
 @operator(
     "npu_yolo_boxes_encode(Tensor self, Tensor gt_bboxes, Tensor stride,"
     " bool performance_mode=False) -> Tensor",
-    evidence="upstream test",
     hints=["performance_mode"],
 )
 def npu_yolo_boxes_encode(self: Tensor, gt_bboxes: Tensor, stride: Tensor) -> Tensor:
@@ -107,7 +104,6 @@ def npu_yolo_boxes_encode(self: Tensor, gt_bboxes: Tensor, stride: Tensor) -> Te
 
 @operator(
     "npu_rotated_box_encode(Tensor self, Tensor gt_bboxes, Tensor weight) -> Tensor",
-    evidence="upstream test",
     any_device=["weight"],
 )
 def npu_rotated_box_encode(self: Tensor, gt_bboxes: Tensor, weight: Tensor) -> Tensor:
@@ -124,7 +120,6 @@ def npu_rotated_box_encode(self: Tensor, gt_bboxes: Tensor, weight: Tensor) -> T
 
 @operator(
     "npu_rotated_box_decode(Tensor self, Tensor deltas, Tensor weight) -> Tensor",
-    evidence="upstream test",
     any_device=["weight"],
 )
 def npu_rotated_box_decode(self: Tensor, deltas: Tensor, weight: Tensor) -> Tensor:

@@ -17,7 +17,6 @@ def _spatial(input: Tensor, *settings: list[int]) -> list[list[int]]:
 @operator(
     "npu_convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding,"
     " int[] dilation, int groups) -> Tensor",
-    evidence="manual",
     differentiable=[0],
 )
 def npu_convolution(
@@ -36,20 +35,17 @@ def npu_convolution(
 
 npu_conv2d = operator(
     "npu_conv2d(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding,"
-    " int[] dilation, int groups) -> Tensor",
-    evidence="upstream test",
+    " int[] dilation, int groups) -> Tensor"
 )(npu_convolution.reference)
 npu_conv3d = operator(
     "npu_conv3d(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding,"
-    " int[] dilation, int groups) -> Tensor",
-    evidence="manual",
+    " int[] dilation, int groups) -> Tensor"
 )(npu_convolution.reference)
 
 
 @operator(
     "npu_convolution_transpose(Tensor input, Tensor weight, Tensor? bias, int[] padding,"
     " int[] output_padding, int[] stride, int[] dilation, int groups) -> Tensor",
-    evidence="manual",
     differentiable=[0],
 )
 def npu_convolution_transpose(
@@ -69,15 +65,13 @@ def npu_convolution_transpose(
 
 npu_conv_transpose2d = operator(
     "npu_conv_transpose2d(Tensor input, Tensor weight, Tensor? bias, int[] padding,"
-    " int[] output_padding, int[] stride, int[] dilation, int groups) -> Tensor",
-    evidence="manual",
+    " int[] output_padding, int[] stride, int[] dilation, int groups) -> Tensor"
 )(npu_convolution_transpose.reference)
 
 
 @operator(
     "npu_conv2d_backward(Tensor input, Tensor grad_output, Tensor weight, int[] stride,"
-    " int[] padding, int[] dilation, int groups, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
+    " int[] padding, int[] dilation, int groups, bool[3] output_mask) -> (Tensor, Tensor, Tensor)"
 )
 def npu_conv2d_backward(
     input: Tensor,
@@ -98,8 +92,7 @@ def npu_conv2d_backward(
 
 @operator(
     "npu_stride_add(Tensor self, Tensor other, Scalar offset1, Scalar offset2, Scalar c1_len)"
-    " -> Tensor",
-    evidence="upstream test",
+    " -> Tensor"
 )
 def npu_stride_add(self: Tensor, other: Tensor, offset1: int, offset2: int, c1_len: int) -> Tensor:
     """Add `c1_len` blocks of 16 channels of each input, from block `offset1` and `offset2` on.

@@ -73,7 +73,6 @@ def _grouped(images: Tensor, groups: int) -> Tensor:
     "npu_deformable_conv2d(Tensor input, Tensor weight, Tensor offset, Tensor? bias,"
     " int[2] kernel_size, int[] stride, int[] padding, int[4] dilation=[1,1,1,1], int groups=1,"
     " int deformable_groups=1, bool modulated=True) -> (Tensor, Tensor)",
-    evidence="upstream test",
     differentiable=[0],
     ignored={"modulated": "it must agree with the number of offset's channels"},
 )
@@ -113,8 +112,7 @@ def npu_deformable_conv2d(
     "npu_deformable_conv2dbk(Tensor input, Tensor grad_output, Tensor offset_out, Tensor weight,"
     " Tensor offset, int[2] kernel_size, int[] stride, int[] padding, int[4] dilation=[1,1,1,1],"
     " int groups=1, int deformable_groups=1, bool modulated=True) -> (Tensor, Tensor, Tensor,"
-    " Tensor)",
-    evidence="upstream test",
+    " Tensor)"
 )
 def npu_deformable_conv2dbk(
     input: Tensor,

@@ -15,7 +15,7 @@ MARGIN = 0.01
 EPSILON = 1e-9
 
 
-@operator("npu_iou(Tensor bboxes, Tensor gtboxes, int mode=0) -> Tensor", evidence="upstream test")
+@operator("npu_iou(Tensor bboxes, Tensor gtboxes, int mode=0) -> Tensor")
 def npu_iou(bboxes: Tensor, gtboxes: Tensor, mode: int) -> Tensor:
     """The (gtboxes, bboxes) matrix of intersection over union, or in mode 1 over the gtbox.
 
@@ -28,9 +28,9 @@ def npu_iou(bboxes: Tensor, gtboxes: Tensor, mode: int) -> Tensor:
     return ratio(shared, first_area, second_area, mode).to(bboxes.dtype)
 
 
-npu_ptiou = operator(
-    "npu_ptiou(Tensor bboxes, Tensor gtboxes, int mode=0) -> Tensor", evidence="upstream test"
-)(npu_iou.reference)
+npu_ptiou = operator("npu_ptiou(Tensor bboxes, Tensor gtboxes, int mode=0) -> Tensor")(
+    npu_iou.reference
+)
 
 
 class _Pairs:
@@ -64,7 +64,6 @@ class _Pairs:
 @operator(
     "npu_giou(Tensor self, Tensor gtboxes, bool trans=False, bool is_cross=False, int mode=0)"
     " -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_giou(self: Tensor, gtboxes: Tensor, trans: bool, is_cross: bool, mode: int) -> Tensor:
@@ -81,7 +80,6 @@ def npu_giou(self: Tensor, gtboxes: Tensor, trans: bool, is_cross: bool, mode: i
 @operator(
     "npu_diou(Tensor self, Tensor gtboxes, bool trans=False, bool is_cross=False, int mode=0)"
     " -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
 )
 def npu_diou(self: Tensor, gtboxes: Tensor, trans: bool, is_cross: bool, mode: int) -> Tensor:
@@ -97,7 +95,6 @@ def npu_diou(self: Tensor, gtboxes: Tensor, trans: bool, is_cross: bool, mode: i
 @operator(
     "npu_ciou(Tensor self, Tensor gtboxes, bool trans=False, bool is_cross=True, int mode=0,"
     " bool atan_sub_flag=False) -> Tensor",
-    evidence="upstream test",
     differentiable=[0],
     ignored={"atan_sub_flag": "the term that it keeps for backward is computed again"},
 )

@@ -47,7 +47,6 @@ def _select(
 @operator(
     "npu_nms_v4(Tensor self, Tensor scores, Scalar max_output_size, Tensor iou_threshold,"
     " Tensor scores_threshold, bool pad_to_max_output_size=False) -> (Tensor, Tensor)",
-    evidence="manual",
     ignored={"pad_to_max_output_size": "upstream's result has the padded size either way"},
 )
 def npu_nms_v4(
@@ -70,8 +69,7 @@ def npu_nms_v4(
 
 @operator(
     "npu_nms_rotated(Tensor self, Tensor scores, float iou_threshold, float scores_threshold=0,"
-    " int max_output_size=-1, int mode=0) -> (Tensor, Tensor)",
-    evidence="upstream test",
+    " int max_output_size=-1, int mode=0) -> (Tensor, Tensor)"
 )
 def npu_nms_rotated(
     self: Tensor,
@@ -92,10 +90,7 @@ def npu_nms_rotated(
     return kept.int(), kept.new_tensor([len(kept)]).int()
 
 
-@operator(
-    "npu_nms_with_mask(Tensor input, Scalar iou_threshold) -> (Tensor, Tensor, Tensor)",
-    evidence="upstream test",
-)
+@operator("npu_nms_with_mask(Tensor input, Scalar iou_threshold) -> (Tensor, Tensor, Tensor)")
 def npu_nms_with_mask(input: Tensor, iou_threshold: float) -> tuple[Tensor, Tensor, Tensor]:
     """The rows (x1, y1, x2, y2, score), their numbers, and a uint8 flag for each that stays.
 
@@ -113,8 +108,7 @@ def npu_nms_with_mask(input: Tensor, iou_threshold: float) -> tuple[Tensor, Tens
 @operator(
     "npu_batch_nms(Tensor self, Tensor scores, float score_threshold, float iou_threshold,"
     " int max_size_per_class, int max_total_size, bool change_coordinate_frame=False,"
-    " bool transpose_box=False) -> (Tensor, Tensor, Tensor, Tensor)",
-    evidence="manual",
+    " bool transpose_box=False) -> (Tensor, Tensor, Tensor, Tensor)"
 )
 def npu_batch_nms(
     self: Tensor,

@@ -15,7 +15,6 @@ from torch_npu._ops._lib.scales import PACKED_SCALES, pack_scale, scale_values
     " int[2] dilations=1, int groups=1, int offset_x=0, str round_mode='rint',"
     " int? output_dtype=None, Tensor? bias=None, Tensor? offset=None, int? input_dtype=None,"
     " int? weight_dtype=None) -> Tensor",
-    evidence="manual",
     ignored={"round_mode": "the manual reserves it"},
 )
 def npu_quant_conv2d(

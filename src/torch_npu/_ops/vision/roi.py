@@ -63,8 +63,7 @@ def _taps(
 
 @operator(
     "npu_roi_align(Tensor self, Tensor rois, float spatial_scale, int pooled_height,"
-    " int pooled_width, int sample_num, int roi_end_mode) -> Tensor",
-    evidence="upstream test",
+    " int pooled_width, int sample_num, int roi_end_mode) -> Tensor"
 )
 def npu_roi_align(
     self: Tensor,
@@ -89,8 +88,7 @@ def npu_roi_align(
 
 @operator(
     "npu_roi_alignbk(Tensor self, Tensor rois, int[] xdiff_shape, int pooled_width,"
-    " int pooled_height, float spatial_scale, int sample_num, int? roi_end_mode=None) -> Tensor",
-    evidence="upstream test",
+    " int pooled_height, float spatial_scale, int sample_num, int? roi_end_mode=None) -> Tensor"
 )
 def npu_roi_alignbk(
     self: Tensor,
@@ -116,7 +114,6 @@ def npu_roi_alignbk(
 @operator(
     "npu_ps_roi_pooling(Tensor self, Tensor rois, float spatial_scale, int group_size,"
     " int output_dim) -> Tensor",
-    evidence="inference",
     differentiable=[0],
 )
 def npu_ps_roi_pooling(

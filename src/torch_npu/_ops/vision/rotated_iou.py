@@ -13,10 +13,7 @@ def _pairs(boxes: Tensor, queries: Tensor, trans: bool) -> tuple[Tensor, Tensor]
     return boxes[:, :, None], queries[:, None]
 
 
-@operator(
-    "npu_rotated_overlaps(Tensor self, Tensor query_boxes, bool trans=False) -> Tensor",
-    evidence="upstream test",
-)
+@operator("npu_rotated_overlaps(Tensor self, Tensor query_boxes, bool trans=False) -> Tensor")
 def npu_rotated_overlaps(self: Tensor, query_boxes: Tensor, trans: bool) -> Tensor:
     """The (B, N, K) areas that (B, N, 5) boxes share with (B, K, 5) boxes.
 
@@ -27,8 +24,7 @@ def npu_rotated_overlaps(self: Tensor, query_boxes: Tensor, trans: bool) -> Tens
 
 @operator(
     "npu_rotated_iou(Tensor self, Tensor query_boxes, bool trans=False, int mode=0,"
-    " bool is_cross=True, float v_threshold=0.0, float e_threshold=0.0) -> Tensor",
-    evidence="upstream test",
+    " bool is_cross=True, float v_threshold=0.0, float e_threshold=0.0) -> Tensor"
 )
 def npu_rotated_iou(self: Tensor, query_boxes: Tensor, trans: bool, mode: int) -> Tensor:
     """`npu_rotated_overlaps` over the area of the union, or in mode 1 of the box from `self`."""
