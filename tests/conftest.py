@@ -33,6 +33,18 @@ def pytest_runtest_call():
         raise
 
 
+def pytest_addoption(parser):
+    purpose = "fail if too many of the operators' options are set by no test; for a whole run"
+    parser.addoption("--option-evidence", action="store_true", help=purpose)
+
+
+def pytest_configure(config):
+    if config.getoption("--option-evidence"):
+        from tests.option_evidence import Check
+
+        config.pluginmanager.register(Check())
+
+
 @pytest.fixture(autouse=True)
 def _fresh_state():
     torch.manual_seed(0)

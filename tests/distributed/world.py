@@ -10,6 +10,8 @@ from multiprocessing.connection import wait
 import torch
 import torch.distributed as dist
 
+from tests.option_evidence import recorded, recording
+
 # Importing these takes a rank far longer than any check, so a server does it once and forks.
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
@@ -50,8 +52,9 @@ class World:
             while pending:
                 ready = wait(pending, PATIENCE.total_seconds())
                 assert ready, "the ranks hang"
-                failure = ready[0].recv()
+                failure, options = ready[0].recv()
                 assert failure is None, f"rank {self.pipes.index(ready[0])}: {failure}"
+                recorded.update(options)
                 pending.remove(ready[0])
         except BaseException:
             self.kill()  # the others may be stuck, and the next check needs a sound world
@@ -112,9 +115,10 @@ def _serve(rank, size, store, pipe):
         try:
             function = getattr(importlib.import_module(module), name)
             torch.manual_seed(0)
-            getattr(function, "check", function)(rank, size, *arguments)
+            with recording(module):
+                getattr(function, "check", function)(rank, size, *arguments)
         except BaseException:
-            pipe.send(traceback.format_exc())
+            pipe.send((traceback.format_exc(), ()))
         else:
-            pipe.send(None)
+            pipe.send((None, recorded))
     dist.destroy_process_group()
