@@ -37,6 +37,7 @@ def cases(make):
             "npu_group_norm_swish_grad",
             Sample(make(*shape), x, *parameters, *statistics, [True] * 3),
         )
+    yield "npu_group_norm_silu", Sample(make(2, 6, 5, 7), make(6), make(6), 2, 0.1)
 
     for x, table_shape, mode in [
         (make(2, 3, 19, 72).transpose(1, 2), (1, 19, 1, 72), "half"),

@@ -11,7 +11,8 @@ WHOLLY = """
     npu_add_rms_norm_cast npu_add_rms_norm_v2_functional npu_add_rms_norm_v2 npu_layer_norm_eval
     npu_add_layer_norm npu_deep_norm npu_interleave_rope _npu_rotary_embedding
     _npu_reshape_and_cache _npu_reshape_and_cache_siso npu_scatter_pa_kv_cache
-    npu_scatter_pa_cache.value
+    npu_scatter_pa_cache.value scatter_update_ npu_scatter_nd_update_ npu_quant_scatter_
+    npu_recurrent_gated_delta_rule
 """
 
 
@@ -67,3 +68,38 @@ def cases(make):
     ]:
         rest = make.exactly(index, torch.int64), make(*leading, 24), make(*leading, 48)
         yield "npu_kv_rmsnorm_rope_cache_v2", Sample(*inputs, *rest, cache_mode=mode)
+
+    updates = make(2, 7, 3, 50).transpose(1, 2)
+    yield "scatter_update_", Sample(make(3, 3, 9, 50), make.exactly([2, 0]), updates, 2)
+    places = make.permutation(12, torch.int64)[:8].view(2, 4, 1)
+    yield "npu_scatter_nd_update_", Sample(make(12, 3, 50), places, make(2, 4, 3, 50))
+
+    tokens = make(3, 1, 130, std=0.1), make(3, 1, 130, std=0.1), make(3, 2, 19)
+    places = {"actual_seq_lengths": make.exactly([1, 2]), "ssm_state_indices": make.permutation(3)}
+    state = make(4, 2, 130, 19, dtype=torch.float32).mT
+    yield "npu_recurrent_gated_delta_rule", Sample(*tokens, state, scale=0.5, **places)
+
+    yield from swiglu_quant_cases(make)
+
+
+def swiglu_quant_cases(make):
+    def scales(*shape):
+        return make.uniform(*shape, low=0.1, dtype=torch.float32)
+
+    x, sums = make(6, 74, std=3), make.integers(6, 74, low=-20, high=20)
+    sizes = {"group_index": make.exactly([2, 0, 3], torch.int64)}  # and a row that is in none
+    by_group = {"weight_scale": scales(3, 74), "activation_scale": scales(6), **sizes}
+    for first, options in [
+        (x, {"quant_mode": 1, "activate_left": True}),
+        (x, {"quant_scale": scales(1), "quant_offset": scales(1, 37), "swiglu_mode": 2}),
+        (sums, {**by_group, "quant_scale": scales(3, 37), "quant_mode": 1}),
+        (sums, {**by_group, "bias": make(3, 74), "quant_scale": scales(3), "swiglu_mode": 1}),
+        (sums, {"weight_scale": scales(74), "bias": sums[0].clone(), "quant_mode": 1}),
+    ]:
+        yield "npu_dequant_swiglu_quant", Sample(first, **options)
+    for options in [
+        {"quant_mode": 1, "activate_left": True},
+        {"smooth_scales": scales(2, 37), "group_index": make.exactly([1, 5]), "quant_mode": 1},
+        {"smooth_scales": scales(37), "offsets": scales(3), "group_list_type": 1, **sizes},
+    ]:
+        yield "npu_swiglu_quant", Sample(x, **options)

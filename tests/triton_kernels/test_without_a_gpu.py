@@ -9,6 +9,7 @@ from tests.triton_kernels.attention_problems import problems
 from tests.triton_kernels.runner import all_cases, call_kernel
 from torch_npu import _kernels
 from torch_npu._kernels.attention import FORWARD
+from torch_npu._kernels.triton import ASSERTING
 from torch_npu._ops import OPERATORS
 from torch_npu._ops._core.samples import Make
 from torch_npu._ops.attention._core import attend_by_tiles
@@ -18,10 +19,10 @@ gpu_only = pytest.mark.skipif(BACKING != "cuda", reason="needs a GPU")
 
 
 @pytest.fixture
-def _round_like_a_gpu(monkeypatch):
+def _like_a_gpu(monkeypatch):
     """Triton's interpreter truncates to bfloat16, where a GPU rounds to the nearest.
 
-    It also multiplies bfloat16 matrices as if their bits were integers.
+    It also multiplies bfloat16 matrices as if their bits were integers, and skips device asserts.
     """
     import triton.language as tl
     from triton.runtime import interpreter
@@ -38,14 +39,22 @@ def _round_like_a_gpu(monkeypatch):
     dot = interpreter.InterpreterBuilder.create_dot
 
     def widened_dot(builder, left, right, *others):
-        wide = (builder.cast_impl(matrix, tl.float32) for matrix in (left, right))
-        return dot(builder, *wide, *others)
+        if left.dtype.scalar.is_floating():
+            left, right = (builder.cast_impl(matrix, tl.float32) for matrix in (left, right))
+        return dot(builder, left, right, *others)
 
     monkeypatch.setattr(interpreter.InterpreterBuilder, "create_dot", widened_dot)
 
+    def check(builder, condition, message):
+        assert condition.data.all(), message
+
+    options = interpreter.InterpreterOptions(**ASSERTING)
+    monkeypatch.setattr(interpreter.interpreter_builder, "options", options)
+    monkeypatch.setattr(interpreter.InterpreterBuilder, "create_assert", check)
+
 
 @cpu_backing_only
-@pytest.mark.usefixtures("_round_like_a_gpu")
+@pytest.mark.usefixtures("_like_a_gpu")
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
 @pytest.mark.parametrize("name", NAMES)
@@ -54,7 +63,7 @@ def test_in_the_interpreter(name, dtype):
         assert_kernel_matches(name, *sample.args, run_kernel=call_kernel, **sample.kwargs)
 
 
-@pytest.mark.usefixtures("_round_like_a_gpu")
+@pytest.mark.usefixtures("_like_a_gpu")
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
 def test_attention(dtype):
@@ -74,6 +83,27 @@ def test_a_bad_target_is_named(target):
     arguments = torch.ones(1, 3), torch.tensor([target])
     with pytest.raises(RuntimeError, match=r"target must hold values in \[0, 3\)"):
         call_kernel(OPERATORS["npu_cross_entropy_loss"], arguments, {})
+
+
+@cpu_backing_only
+@pytest.mark.usefixtures("_like_a_gpu")
+@pytest.mark.parametrize(
+    ("name", "argument", "wrong"),
+    [
+        ("npu_recurrent_gated_delta_rule", "actual_seq_lengths", [2, 1, 3]),
+        ("npu_recurrent_gated_delta_rule", "num_accepted_tokens", [3, 1, 1]),
+        ("npu_recurrent_gated_delta_rule", "ssm_state_indices", [0, 1, 2, 3, 6]),
+        ("npu_scatter_nd_update_", "indices", [[0, 4], [2, 1]]),
+        ("npu_swiglu_quant", "group_index", [4, 2]),
+        ("scatter_update_", "indices", [4, 0]),
+    ],
+)
+def test_a_kernel_that_repeats_checks_its_own_indices(name, argument, wrong):
+    op = OPERATORS[name]
+    sample = next(op.sample_source(Make(torch.float32)))
+    arguments = {**op.bind(sample.args, sample.kwargs), argument: torch.tensor(wrong)}
+    with pytest.raises(Exception, match=f"{argument} (must|is out of range)"):
+        call_kernel(op, (), arguments)
 
 
 @gpu_only

@@ -18,7 +18,7 @@ _BY_DEPTH = 2
 _MOST_GROUPS = 1023
 
 
-def _applies(
+def applies(
     x: Sequence[Tensor],
     weight: Sequence[Tensor],
     group_list: Tensor | Sequence[int] | None,
@@ -48,7 +48,7 @@ def _applies(
     )
 
 
-@cuda_kernel("npu_grouped_matmul", "npu_grouped_matmul.List", applies=_applies)
+@cuda_kernel("npu_grouped_matmul", "npu_grouped_matmul.List", applies=applies)
 def grouped_matmul(
     x: Sequence[Tensor],
     weight: Sequence[Tensor],

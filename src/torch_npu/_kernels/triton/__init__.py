@@ -17,6 +17,9 @@ repeatable_kernel = functools.partial(triton_kernel, repeatable=True)
 
 #: Options of a launch that keep its `tl.device_assert`s, and add no others.
 ASSERTING = {"debug": True, "sanitize_overflow": False}
+INDICES = (torch.int32, torch.int64)
+#: By its size, the integer as which a kernel copies any dtype.
+BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
 
 def launch(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -> None:

@@ -9,31 +9,15 @@ from torch import Tensor
 
 from torch_npu._kernels import vectorizable
 from torch_npu._kernels.triton import block_for, blocks, launch, repeatable_kernel, tile
-from torch_npu._kernels.triton._common import load_float, program, swish_slope
+from torch_npu._kernels.triton._common import activate, load_float, program, swish_slope
 
 TILE = 2048
 
 
 @triton.jit
-def _activate(x, KIND: tl.constexpr):
-    if KIND == "none":  # GELU, by the names of its approximations
-        share = 0.5 + 0.5 * tl.erf(x * 0.7071067811865476)
-    elif KIND == "tanh":
-        share = tl.sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))
-    elif KIND == "fast":
-        share = tl.sigmoid(1.702 * x)
-    elif KIND == "silu":
-        share = tl.sigmoid(x)
-    else:  # Mish's tanh(softplus(x)), which is 1 in float32 long before the power overflows
-        power = tl.exp(tl.minimum(x, 20.0))
-        share = power * (power + 2) / (power * (power + 2) + 2)
-    return x * share
-
-
-@triton.jit
 def _pointwise(x_ptr, out_ptr, size, KIND: tl.constexpr, BLOCK: tl.constexpr):
     at = program(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(out_ptr + at, _activate(load_float(x_ptr + at, at < size), KIND), mask=at < size)
+    tl.store(out_ptr + at, activate(load_float(x_ptr + at, at < size), KIND), mask=at < size)
 
 
 def _run_pointwise(x: Tensor, kind: str, out: Tensor | None = None) -> Tensor:
@@ -101,7 +85,7 @@ def _gate(
     gate, value, _, at, inside = _halves(x_ptr, rows, width, ROWS, COLUMNS)
     if not LEFT:
         gate, value = value, gate
-    activated = _activate(gate, KIND)
+    activated = activate(gate, KIND)
     tl.store(out_ptr + at, activated * value, mask=inside)
     if activated_ptr is not None:
         tl.store(activated_ptr + at, activated, mask=inside)
@@ -114,7 +98,7 @@ def _swiglu_backward(
     gate, value, gates, at, inside = _halves(x_ptr, rows, width, ROWS, COLUMNS)
     grad = load_float(grad_ptr + at, inside)
     tl.store(out_ptr + gates, grad * value * swish_slope(gate), mask=inside)
-    tl.store(out_ptr + gates + width, grad * _activate(gate, "silu"), mask=inside)
+    tl.store(out_ptr + gates + width, grad * activate(gate, "silu"), mask=inside)
 
 
 def _launch_over_halves(function: Any, x: Tensor, dim: int, *args: Any) -> None:

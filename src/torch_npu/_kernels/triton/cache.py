@@ -2,18 +2,23 @@
 
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from torch_npu._kernels.nz_layout import by_row, is_nz
-from torch_npu._kernels.triton import ASSERTING, block_for, blocks, launch, repeatable_kernel
+from torch_npu._kernels.triton import (
+    ASSERTING,
+    BITS,
+    INDICES,
+    block_for,
+    blocks,
+    launch,
+    repeatable_kernel,
+)
 from torch_npu._kernels.triton._common import program
 
 TILE = 1024
-_INDICES = (torch.int32, torch.int64)
-_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
 
 @triton.jit
@@ -73,10 +78,10 @@ Write = tuple[Tensor, Tensor]
 
 def _fits(slots: Tensor, *writes: Write) -> bool:
     """The references check these shapes themselves, and so give the errors."""
-    return slots.dtype in _INDICES and all(
+    return slots.dtype in INDICES and all(
         (tokens.dim(), cache.dim()) == (3, 4)
         and tokens.dtype == cache.dtype
-        and tokens.itemsize in _BITS
+        and tokens.itemsize in BITS
         and slots.shape == tokens.shape[:1]
         and tokens.shape[1:].numel() == cache.shape[2:].numel() < 2**25
         and min(tokens.numel(), cache.numel()) > 0
@@ -87,7 +92,7 @@ def _fits(slots: Tensor, *writes: Write) -> bool:
 def _run(slots: Tensor, *writes: Write, any_negative: bool = False) -> None:
     arguments: list[Any] = []
     for tokens, cache in writes:
-        bits = _BITS[cache.itemsize]
+        bits = BITS[cache.itemsize]
         arguments += [tokens.view(bits), tokens.stride(), cache.view(bits), cache.stride()]
         arguments += [cache.shape[1], cache.shape[2:].numel(), tokens.shape[2], cache.shape[3]]
     arguments += [None] * (16 - len(arguments))

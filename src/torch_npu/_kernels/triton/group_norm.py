@@ -19,6 +19,7 @@ from torch_npu._kernels.triton import (
     blocks,
     launch,
     programs_to_fill,
+    repeatable_kernel,
     tile,
     triton_kernel,
 )
@@ -198,7 +199,7 @@ class _Parts:
         return moments
 
 
-@triton_kernel("npu_group_norm_swish", applies=lambda input: vectorizable(input))
+@repeatable_kernel("npu_group_norm_swish", applies=lambda input: vectorizable(input))
 def group_norm_swish(
     input: Tensor,
     num_groups: int,
@@ -223,6 +224,18 @@ def group_norm_swish(
         _forward, x, weight.contiguous(), bias.contiguous(), moments, y, mean, rstd, *settings
     )
     return y, mean, rstd
+
+
+@repeatable_kernel(
+    "npu_group_norm_silu",
+    applies=lambda input, weight, bias: (
+        weight is not None and bias is not None and vectorizable(input, weight, bias)
+    ),
+)
+def group_norm_silu(
+    input: Tensor, weight: Tensor, bias: Tensor, group: int, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    return group_norm_swish(input, group, weight, bias, eps, None)
 
 
 @triton_kernel("npu_group_norm_swish_grad", applies=lambda grad, input: vectorizable(input, grad))

@@ -17,7 +17,7 @@ from torch_npu._kernels.triton import (
     triton_kernel,
     warps_for,
 )
-from torch_npu._kernels.triton._common import load_float, program
+from torch_npu._kernels.triton._common import activate, load_float, program
 
 #: Adding this to a small float32 rounds it to an integer, ties to even.
 ROUNDER = tl.constexpr(1.5 * 2**23)
@@ -48,44 +48,66 @@ def in_steps_of(scale, x):
 
 
 @triton.jit
-def _smoothed(x_ptr, smooth_ptr, at, width):
+def _smoothed(x_ptr, smooth_ptr, at, width, KIND: tl.constexpr):
     x = load_float(x_ptr + at, at < width)
+    if KIND is not None:
+        x = activate(x, KIND)
     if smooth_ptr is not None:
         x *= load_float(smooth_ptr + at, at < width)
     return x
 
 
 @triton.jit
-def _dynamic_quant(x_ptr, smooth_ptr, out_ptr, scale_ptr, width, BLOCK: tl.constexpr):
+def _dynamic_quant(
+    x_ptr, smooth_ptr, out_ptr, scale_ptr, width, KIND: tl.constexpr, BLOCK: tl.constexpr
+):
     x_ptr, out_ptr = x_ptr + program(0) * width, out_ptr + program(0) * width
     largest = tl.zeros([BLOCK], tl.int32)
     for left in range(0, width, BLOCK):
-        x = _smoothed(x_ptr, smooth_ptr, left + tl.arange(0, BLOCK), width)
+        x = _smoothed(x_ptr, smooth_ptr, left + tl.arange(0, BLOCK), width, KIND)
         largest = tl.maximum(largest, magnitudes(x))
     scale = scale_for(largest)
     tl.store(scale_ptr + program(0), scale)
     for left in range(0, width, BLOCK):
         at = left + tl.arange(0, BLOCK)
-        codes = in_steps_of(scale, _smoothed(x_ptr, smooth_ptr, at, width))
+        codes = in_steps_of(scale, _smoothed(x_ptr, smooth_ptr, at, width, KIND))
         tl.store(out_ptr + at, codes, mask=at < width)
 
 
+def _has_int8_rows(x: Tensor, dst_type: int | None) -> bool:
+    return vectorizable(x) and x.shape[-1] <= 2**30 and dst_type in (None, *INT8)
+
+
+def _quantize_rows(x: Tensor, smooth: Tensor | None, kind: str | None) -> tuple[Tensor, Tensor]:
+    out = x.new_empty(x.shape, dtype=torch.int8)
+    scale = x.new_empty(x.shape[:-1], dtype=torch.float32)
+    smooth = None if smooth is None else smooth.contiguous()
+    width, block = x.shape[-1], block_for(x.shape[-1], 8192)
+    arguments = x.contiguous(), smooth, out, scale, width, kind, block
+    launch(_dynamic_quant, (scale.numel(),), *arguments, num_warps=warps_for(block))
+    return out, scale
+
+
 @repeatable_kernel(
-    "npu_dynamic_quant",
-    applies=lambda input, dst_type: (
-        vectorizable(input) and input.shape[-1] <= 2**30 and dst_type in (None, *INT8)
-    ),
+    "npu_dynamic_quant", applies=lambda input, dst_type: _has_int8_rows(input, dst_type)
 )
 def dynamic_quant(
     input: Tensor, smooth_scales: Tensor | None, dst_type: int | None
 ) -> tuple[Tensor, Tensor]:
-    out = input.new_empty(input.shape, dtype=torch.int8)
-    scale = input.new_empty(input.shape[:-1], dtype=torch.float32)
-    smooth = None if smooth_scales is None else smooth_scales.contiguous()
-    width, block = input.shape[-1], block_for(input.shape[-1], 8192)
-    arguments = input.contiguous(), smooth, out, scale, width, block
-    launch(_dynamic_quant, (scale.numel(),), *arguments, num_warps=warps_for(block))
-    return out, scale
+    return _quantize_rows(input, smooth_scales, None)
+
+
+@repeatable_kernel(
+    "npu_gelu_quant",
+    applies=lambda self, input_scale, dst_type: (
+        _has_int8_rows(self, dst_type)
+        and (input_scale is None or input_scale.shape == self.shape[-1:])
+    ),
+)
+def gelu_quant(
+    self: Tensor, input_scale: Tensor | None, approximate: str, dst_type: int | None
+) -> tuple[Tensor, Tensor]:
+    return _quantize_rows(self, input_scale, approximate)
 
 
 @triton.jit
