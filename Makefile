@@ -16,8 +16,10 @@ test: $(VENV)/.tools
 	$(BIN)/pytest -n auto -q
 
 # The CUDA backing's host code, on a CUDA build of torch and a stub driver. It needs no GPU.
+# With pytest's log handlers in place, the compiler would print every graph for its trace.
 test-cuda-host: $(CUDA_VENV)/.tools-cuda
-	$(CUDA_VENV)/bin/python tests/cuda_host/stub -m pytest -n 2 --dist worksteal -q tests/cuda_host
+	$(CUDA_VENV)/bin/python tests/cuda_host/stub -m pytest -n 2 --dist worksteal -q \
+	  -p no:logging tests/cuda_host
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

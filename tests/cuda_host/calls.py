@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 from typing import NamedTuple
 
 stub = ctypes.CDLL("libcuda.so.1")
@@ -40,10 +41,12 @@ class Log(list):
 @contextlib.contextmanager
 def logged():
     log = Log()
+    gc.disable()  # freeing another test's tensors could record events
     stub.stub_start_log()
     try:
         yield log
     finally:
+        gc.enable()
         for line in stub.stub_end_log().decode().splitlines():
             kind, name, gpu, stream, is_captured = line.split("\t")
             log.append(Call(kind, name, int(gpu), int(stream), is_captured == "1"))

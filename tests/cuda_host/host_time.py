@@ -1,8 +1,9 @@
-"""The host's time for a repeated call, over that of one allocation and one launch through Triton.
+"""The host's time for each call of a decoding step, beside that of a launch through Triton.
 
 python tests/cuda_host/stub -m tests.cuda_host.host_time
 """
 
+import sys
 import time
 
 import torch
@@ -11,6 +12,8 @@ import triton.language as tl
 
 from tests.cuda_host.decoding import one_launch_calls
 
+TARGET, CALLS, ROUNDS = 2, 100, 25
+
 
 @triton.jit
 def _double(x_ptr, y_ptr, size, BLOCK: tl.constexpr):
@@ -18,22 +21,32 @@ def _double(x_ptr, y_ptr, size, BLOCK: tl.constexpr):
     tl.store(y_ptr + at, 2 * tl.load(x_ptr + at, mask=at < size), mask=at < size)
 
 
-def seconds(function):
+def microseconds(function):
     started = time.thread_time()
-    for _ in range(100):
+    for _ in range(CALLS):
         function()
-    return time.thread_time() - started
+    return (time.thread_time() - started) / CALLS * 1e6
 
 
 def main():
-    x = torch.empty(8, 4096, dtype=torch.bfloat16, device="cuda")
+    x, y = torch.empty(2, 8, 4096, dtype=torch.bfloat16, device="cuda")
 
-    def native():
+    def launch():
+        _double[(32,)](x, y, x.numel(), 1024)
+
+    def allocate_and_launch():
         _double[(32,)](x, torch.empty_like(x), x.numel(), 1024)
 
+    print(f"{'operator':32}{'us':>6}{'/ launch':>10}{'/ allocation and launch':>25}")
+    missed = []
     for name, call in one_launch_calls().items():
-        ours, theirs = zip(*((seconds(call), seconds(native)) for _ in range(15)), strict=True)
-        print(f"{min(ours) / min(theirs):.2f}  {name}")
+        variants = call, launch, allocate_and_launch
+        rounds = [[*map(microseconds, variants)] for _ in range(ROUNDS)]
+        ours, bare, whole = map(min, zip(*rounds, strict=True))
+        print(f"{name:32}{ours:6.1f}{ours / bare:10.2f}{ours / whole:25.2f}")
+        missed += [name] * (ours > TARGET * whole)
+    if missed:
+        sys.exit(f"over {TARGET} times an allocation and a launch: {', '.join(missed)}")
 
 
 if __name__ == "__main__":

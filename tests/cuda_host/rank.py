@@ -88,8 +88,7 @@ def check_timeouts():
     assert work.wait(SOON)
 
 
-def main(rendezvous):
-    dist.init_process_group("hccl", f"file://{rendezvous}", rank=RANK, world_size=2)
+def with_a_gpu_each():
     with logged() as log:
         dist.barrier()
     assert [(call.kind, call.gpu) for call in log.of("nccl")] == [("nccl", RANK)]
@@ -99,8 +98,19 @@ def main(rendezvous):
     check_memory()
     check_timeouts()
     assert stub.stub_contexts() == 1 << RANK
-    dist.destroy_process_group()
+
+
+def on_one_gpu():
+    """The data goes through the host, and the stub's copies are real, so the sum is too."""
+    x = torch.tensor([1.0, 10.0 * RANK]).npu()
+    with logged() as log:
+        dist.all_reduce(x)
+    assert not log.of("nccl")
+    assert x.tolist() == [2.0, 10.0]
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    scenario, rendezvous = sys.argv[1:]
+    dist.init_process_group("hccl", f"file://{rendezvous}", rank=RANK, world_size=2)
+    globals()[scenario]()
+    dist.destroy_process_group()

@@ -88,6 +88,16 @@ def grouped_product():
     return inputs, lambda x, w: torch_npu.npu_grouped_matmul([x], [w], **options)
 
 
+def int8_experts(is_fused):
+    x, weight = empty(32, 64, dtype=torch.int8), empty(2, 64, 64, dtype=torch.int8)
+    scale, row_scale, ends = empty(2, 64), empty(32).float(), torch.tensor([8, 32]).npu()
+    if is_fused:
+        return plain("npu_grouped_matmul_swiglu_quant_v2", x, [weight], [scale], row_scale, ends)
+    options = {"scale": [scale], "per_token_scale": [row_scale], "output_dtype": torch.bfloat16}
+    options |= {"group_list": ends, "split_item": 2, "group_type": 0}
+    return (x, weight), lambda x, w: torch_npu.npu_grouped_matmul([x], [w], **options)
+
+
 def paged_attention():
     cache, table = empty(64, 128, 8, 128), empty(8, 4, dtype=torch.int32)
     lengths, out = torch.full([8], 500, dtype=torch.int32), empty(8, 32, 128)
@@ -114,6 +124,8 @@ BUDGETS = {
     "TND latent attention": (lambda: training_attention("TND", 192, 128), Cost(36, uploads=6)),
     "paged attention": (paged_attention, Cost(4, uploads=1)),
     "grouped product": (grouped_product, Cost(7)),
+    "int8 grouped product": (lambda: int8_experts(is_fused=False), Cost(3)),
+    "int8 grouped product and swiglu": (lambda: int8_experts(is_fused=True), Cost(4)),
     "rms norm": (lambda: plain("npu_rms_norm", trained(64, 512), trained(512)), Cost(5)),
     "add rms norm": (
         lambda: plain("npu_add_rms_norm", trained(64, 512), trained(64, 512), trained(512)),

@@ -6,6 +6,7 @@ import torch
 from tests.cuda_host.calls import busy_gpu, logged
 from tests.cuda_host.samples import empty
 from tests.support import run_python
+from torch_npu._backing.cuda import gpus_for
 
 
 def test_work_and_events_go_to_their_streams():
@@ -32,6 +33,14 @@ def test_each_npu_has_its_gpu():
     with logged() as log:
         (x + 1).to("npu:0").neg()
     assert [call.gpu for call in log.of("launch")] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("ids", "count", "gpus"),
+    [((3,), 4, [3]), ((2, 0), 4, [2, 0]), ((0, 1, 2), 2, [0, 1, 0]), ((4, 6), 2, [0, 1])],
+)
+def test_ids_choose_gpus(ids, count, gpus):
+    assert gpus_for(ids, count) == gpus
 
 
 @pytest.mark.parametrize("is_recorded", [False, True])

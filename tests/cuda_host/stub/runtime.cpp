@@ -12,6 +12,8 @@ using namespace stub;
 
 namespace {
 
+constexpr size_t kSmallBlock = 2 << 20; // from which PyTorch's allocator cuts small tensors
+
 thread_local cudaError_t last_error = cudaSuccess;
 thread_local std::tuple<dim3, dim3, size_t, void*> next_launch;
 
@@ -40,6 +42,9 @@ cudaError_t allocate(void** pointer, size_t bytes, int place) {
   if (*pointer == MAP_FAILED) {
     return last_error = cudaErrorMemoryAllocation;
   }
+  // No kernel writes its results, so a test that reads one would get another test's leftovers.
+  // Junk makes it fail even when it runs alone.
+  std::memset(*pointer, 0x7f, std::min(bytes, kSmallBlock));
   machine().blocks[static_cast<char*>(*pointer)] = {bytes, place};
   return cudaSuccess;
 }
