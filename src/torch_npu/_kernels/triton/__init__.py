@@ -4,6 +4,7 @@ They compute in float32 and index in int64, so tensors may have more than 2**31 
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -27,7 +28,15 @@ def launch(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -
     compiled = function[grid](*args, **constants)
     if (launches := noted.get()) is not None:
         by_name = (constants[name] for name in function.arg_names[len(args) :])
-        launches.append(Launch(compiled[(*grid, 1, 1)[:3]], [*args, *by_name]))
+        launches.append(Launch(_bound(compiled, (*grid, 1, 1)[:3]), [*args, *by_name]))
+
+
+def _bound(compiled: Any, grid: tuple[int, ...]) -> Callable[..., None]:
+    """`compiled[grid]` on the current GPU, without the hooks for Triton's own profiler."""
+    run, gpu = compiled.run, torch.cuda.current_device()
+    stream_of = torch._C._cuda_getCurrentRawStream
+    handles = compiled.function, compiled.packed_metadata, None, None, None
+    return lambda *arguments: run(*grid, stream_of(gpu), *handles, *arguments)
 
 
 def blocks(size: int, block: int) -> int:

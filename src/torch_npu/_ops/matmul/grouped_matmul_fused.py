@@ -338,7 +338,7 @@ def npu_quant_matmul_dequant(
 ) -> Tensor:
     """`npu_quant_grouped_matmul_dequant` with one weight, [N, K], for all rows."""
     check_rank("quantized_weight", quantized_weight, 2)
-    group = quantized_weight[None], weight_scale[None], torch.full([1], len(x), device=x.device)
+    group = quantized_weight[None], weight_scale[None], [len(x)]
     return npu_quant_grouped_matmul_dequant(
         x, *group, x_scale=x_scale, smooth_scale=smooth_scale, quant_mode=quant_mode
     )
