@@ -5,6 +5,7 @@ python tests/cuda_host/stub -m tests.cuda_host.host_time
 
 import sys
 import time
+from statistics import median
 
 import torch
 import triton
@@ -34,19 +35,15 @@ def main():
     def launch():
         _double[(32,)](x, y, x.numel(), 1024)
 
-    def allocate_and_launch():
-        _double[(32,)](x, torch.empty_like(x), x.numel(), 1024)
-
-    print(f"{'operator':32}{'us':>6}{'/ launch':>10}{'/ allocation and launch':>25}")
+    print(f"{'operator':32}{'us':>6}{'launches':>10}")
     missed = []
     for name, call in one_launch_calls().items():
-        variants = call, launch, allocate_and_launch
-        rounds = [[*map(microseconds, variants)] for _ in range(ROUNDS)]
-        ours, bare, whole = map(min, zip(*rounds, strict=True))
-        print(f"{name:32}{ours:6.1f}{ours / bare:10.2f}{ours / whole:25.2f}")
-        missed += [name] * (ours > TARGET * whole)
+        rounds = [(microseconds(call), microseconds(launch)) for _ in range(ROUNDS)]
+        ratio = median(ours / native for ours, native in rounds)
+        print(f"{name:32}{median(ours for ours, _ in rounds):6.1f}{ratio:10.2f}")
+        missed += [name] * (ratio > TARGET)
     if missed:
-        sys.exit(f"over {TARGET} times an allocation and a launch: {', '.join(missed)}")
+        sys.exit(f"over {TARGET} times a launch: {', '.join(missed)}")
 
 
 if __name__ == "__main__":
