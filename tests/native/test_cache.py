@@ -166,3 +166,14 @@ def test_a_compiler_that_cannot_be_split_into_words_names_its_variable(target, m
     use_compiler(monkeypatch, "'c++")
     with pytest.raises(BuildError, match="CXX="):
         ensure_built(target)
+
+
+def test_headers_are_found_where_conda_keeps_them(target, tmp_path, monkeypatch):
+    package = tmp_path / "lib/site-packages/torch"
+    (package / "lib").mkdir(parents=True)
+    (package / "lib/libc10.so").symlink_to(tmp_path / "lib/libc10.so")
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include/answer.h").write_text(SOURCE)
+    (tmp_path / "tiny.cpp").write_text("#include <answer.h>\n")
+    monkeypatch.setattr(compiler, "_TORCH", package)
+    assert answer_of(ensure_built(target._replace(libraries=()))) == 42

@@ -65,7 +65,7 @@ def flags_for(target: Target) -> list[str]:
 
 def compile_target(target: Target, library: Path) -> None:
     """Build `library`, leaving intermediate files beside it."""
-    flags = [*flags_for(target), "-isystem", str(_TORCH / "include")]
+    flags = [*flags_for(target), *_torch_header_flags()]
     if target.needs_python:
         flags += ["-isystem", str(_python_headers())]
 
@@ -79,6 +79,12 @@ def compile_target(target: Target, library: Path) -> None:
         objects = list(pool.map(compile_unit, range(len(target.units)), target.units))
     libraries = [f"-l{name}" for name in target.libraries]
     _run(*flags, "-shared", *objects, f"-L{_TORCH / 'lib'}", *libraries, "-o", str(library))
+
+
+def _torch_header_flags() -> list[str]:
+    """conda keeps torch's libraries and most of its headers outside the package."""
+    prefix = (_TORCH / "lib" / "libc10.so").resolve().parents[1]
+    return ["-isystem", str(_TORCH / "include"), "-isystem", str(prefix / "include")]
 
 
 def _python_headers() -> Path:
