@@ -26,6 +26,7 @@ from torch_npu._kernels.attention import (
 from torch_npu._ops._core.checks import fail
 from torch_npu._ops._lib.numerics import widen
 from torch_npu._ops._lib.paging import blocks_in_use, places_of
+from torch_npu._ops.attention._whole import attend_whole, is_exporting, is_whole
 from torch_npu._runtime.native import core
 
 #: A tile's matrix products have at least this many rows, however long the keys are.
@@ -34,6 +35,8 @@ WORKSPACE = {"workspace": "a chip's scratch memory, of which none is needed here
 
 
 def attend(problem: Attention) -> Attended:
+    if is_exporting() and is_whole(problem):
+        return attend_whole(problem)
     problem = checked(problem)
     return (_tuned(FORWARD, problem) or attend_by_tiles)(problem)
 

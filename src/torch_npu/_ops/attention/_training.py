@@ -35,6 +35,7 @@ from torch_npu._ops.attention._layouts import (
     with_sparse_mode,
 )
 from torch_npu._ops.attention._statistics import REPEATS, heads_first, repeated, tokens_first
+from torch_npu._ops.attention._whole import sequences_of
 
 #: A long ALiBi matrix may be given as just its last rows.
 ALIBI_ROWS = 1024
@@ -138,7 +139,7 @@ class TrainingCall(Call):
             fail(f"actual_seq_qlen and actual_seq_kvlen need layout TND, but got {self.layout}")
         else:
             batch, queries = self.q.shape[:2]
-            spans = [Span(index, 0, queries, 0, self.k.shape[1]) for index in range(batch)]
+            spans = [Span(index, 0, queries, 0, self.k.shape[1]) for index in sequences_of(batch)]
         return spans if self.atten_mask is None else self._sparse(spans)
 
     def _sparse(self, spans: list[Span]) -> list[Span]:
