@@ -13,6 +13,8 @@ from torch_npu._chip.dtypes import *  # noqa: F403
 from torch_npu._chip.formats import Format
 from torch_npu._chip.verdicts import ChipLimitError
 from torch_npu._ops.format.factories import empty_with_format, empty_with_swapped_memory
+from torch_npu._runtime import absent as _absent
+from torch_npu.npu.utils import erase_stream as erase_stream
 
 __version__ = utils.collect_env.get_torch_npu_version()
 
@@ -28,10 +30,12 @@ __all__ += sorted(name for name in _operators if not name.startswith("_"))
 def _on_first_use(name: str) -> _typing.Any:
     if name in _operators:  # making all of them would be a tenth of our import time
         return globals().setdefault(name, _ops.public_function(name))
-    if name in ("contrib", "dynamo", "optim", "profiler"):  # most programs never use these
+    if name in ("asd", "contrib", "dynamo", "optim", "profiler"):  # most programs never use these
         return _import_module(f"{__name__}.{name}")
     if name == "HiFloat8Tensor":
         return _import_module(f"{__name__}.utils.hif8_tensor").HiFloat8Tensor
+    if name == "matmul_checksum":
+        return _import_module(f"{__name__}.asd.checksum").matmul_checksum
     if name == "npu_matmul_compress_dequant":
         raise AttributeError(f"torch_npu.{name} is absent: only CANN can read its packed weights")
     detail = ": torch-npu-anywhere does not implement that operator" if "npu_" in name else ""
@@ -57,6 +61,9 @@ else:
 # Pickles of release 0.1 look for some of our names in modules that have gone.
 for _gone in ("_formats", "_limits", "_ops.optimizer.bert_apply_adam"):
     _sys.modules[f"{__name__}.{_gone}"] = _sys.modules[__name__]
+_sys.modules[f"{__name__}.npu._unavailable"] = npu
+
+_absent.declare()
 
 if _torch_npu_entry.starts_device:
     _device.start()

@@ -20,7 +20,8 @@ def test_a_fused_llama_matches_the_plain_one_at_any_size(dynamo):
 
 
 @pytest.mark.parametrize(
-    "name", ["npu_fusion_attention", "npu_dynamic_quant", "npu_format_cast", "npu_scatter_nd_update_"]
+    "name",
+    ["npu_fusion_attention", "npu_dynamic_quant", "npu_format_cast", "npu_scatter_nd_update_"],
 )
 def test_an_operator_matches(name):
     call = calls_of(OPERATORS[name])[0]

@@ -51,6 +51,11 @@ class Chip(NamedTuple):
         return self.family == "950"
 
     @property
+    def has_half_iou(self) -> bool:
+        """`npu_iou` takes upstream's old path, whose kernel is float16."""
+        return not self.widens_iou_intersections
+
+    @property
     def keeps_one_hot_integers(self) -> bool:
         return self.family == "950"
 

@@ -11,7 +11,6 @@ from torch_npu.distributed.distributed_c10d import (
     is_hccl_available,
     reduce_scatter_tensor_uneven,
 )
-from torch_npu.npu._unavailable import NO_HARDWARE, unavailable
 
 __all__ = [
     "all_gather_into_tensor_uneven",
@@ -21,7 +20,6 @@ __all__ = [
     "reduce_scatter_tensor_uneven",
 ]
 
-reinit_process_group = unavailable("torch_npu.distributed.reinit_process_group", NO_HARDWARE)
 _make_hccl_premul_sum = _make_nccl_premul_sum
 
 

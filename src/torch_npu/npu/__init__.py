@@ -13,8 +13,6 @@ from torch_npu.npu._host_functions import _unsubscribe_report as _unsubscribe_re
 from torch_npu.npu._host_reads import *  # noqa: F403
 from torch_npu.npu._task_groups import *  # noqa: F403
 from torch_npu.npu._typed import *  # noqa: F403
-from torch_npu.npu._unavailable import *  # noqa: F403
-from torch_npu.npu._unavailable import _get_uce_addr as _get_uce_addr
 from torch_npu.npu.autocast_utils import *  # noqa: F403
 from torch_npu.npu.deterministic import *  # noqa: F403
 from torch_npu.npu.devices import *  # noqa: F403
@@ -32,6 +30,14 @@ from torch_npu.npu.streams import *  # noqa: F403
 
 native_device = "npu"
 _lazy_init = devices.init
+
+# Upstream also has these in modules that ours are built on, and that so cannot import them.
+for _module, _names in {
+    "graphs": "graph_task_group_begin graph_task_group_end graph_task_update_begin"
+    " graph_task_update_end make_graphed_callables",
+    "streams": "ExternalEvent",
+}.items():
+    vars(globals()[_module]).update({_name: globals()[_name] for _name in _names.split()})
 
 
 def __getattr__(name: str) -> _Any:

@@ -26,4 +26,5 @@ class _Module(types.ModuleType):
     allow_hf32 = vars(type(conv))["allow_hf32"]
 
 
-sys.modules[__name__].__class__ = _Module
+backends = sys.modules[f"{__name__}.backends"] = sys.modules[__name__]  # upstream has two modules
+backends.__class__ = _Module

@@ -131,6 +131,11 @@ class NPUGraph:
         self._captured("pool")
         return self._pool
 
+    def super_kernel_optimize(
+        self, optimize_options: Any = None, debug_options: Any = None
+    ) -> None:
+        """A chip then merges the graph's kernels. It changes nothing here."""
+
     def debug_dump(self, debug_path: str | os.PathLike[str]) -> None:
         """Write the operators' names to a text file, one on a line."""
         steps = self._captured("debug_dump").steps

@@ -10,16 +10,10 @@ from torch_npu._chip.options import options
 from torch_npu._runtime import torch_versions
 from torch_npu._runtime.native import core
 from torch_npu._runtime.torch_versions import accelerator_memory
-from torch_npu.npu._unavailable import (  # noqa: F401 (upstream has them in this module)
-    MemPool,
-    NPUPluggableAllocator,
-    _dump_snapshot,
-    _record_memory_history,
-    _snapshot,
-    change_current_allocator,
-    memory_snapshot,
-    use_mem_pool,
-)
+from torch_npu.npu._snapshots import _dump_snapshot as _dump_snapshot
+from torch_npu.npu._snapshots import _record_memory_history as _record_memory_history
+from torch_npu.npu._snapshots import _snapshot as _snapshot
+from torch_npu.npu._snapshots import memory_snapshot
 from torch_npu.npu.devices import Device, device_index, init, is_available
 
 __all__ = [
@@ -40,6 +34,7 @@ __all__ = [
     "memory_allocated",
     "memory_cached",
     "memory_reserved",
+    "memory_snapshot",
     "memory_stats",
     "memory_stats_as_nested_dict",
     "memory_summary",

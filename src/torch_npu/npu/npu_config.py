@@ -13,6 +13,7 @@ from torch_npu._chip.options import options
 from torch_npu._runtime.observers import set_observer
 from torch_npu._tuning.dump import Dumper
 from torch_npu._tuning.online import tune_new_convolutions
+from torch_npu.npu._core_limits import *  # noqa: F403
 from torch_npu.npu.devices import init, is_available
 from torch_npu.utils._path_manager import PathManager
 

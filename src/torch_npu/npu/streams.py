@@ -63,6 +63,9 @@ class Stream(torch.Stream):
             wait(self)
         super().synchronize()
 
+    def set_data_preprocess_stream(self, is_data_preprocess_stream: bool = False) -> None:
+        """A hint to a chip's scheduler, which changes nothing here."""
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, torch.Stream) and super().__eq__(other)
 

@@ -105,7 +105,9 @@ FORMS = {f"npu_{name}": Form() for name in _AS_THE_SCHEMA.split()} | {
     "npu_geglu": Form("GeGlu"),
     "npu_gelu": Form("GeluV2"),
     "npu_group_norm_silu": Form(adapt=_group_norm),
-    "npu_group_quant": Form(renamed={"dst_dtype": "dst_type"}, adapt=_numbered(dst_dtype=torch.int8)),
+    "npu_group_quant": Form(
+        renamed={"dst_dtype": "dst_type"}, adapt=_numbered(dst_dtype=torch.int8)
+    ),
     "npu_indexing": Form(renamed={"strides": "strides"}),
     "npu_lstm": Form(renamed={"flag_seq": "flagSeq"}),
     "npu_lstm_cell": Form(empty="b_ih b_hh"),
@@ -123,7 +125,9 @@ FORMS = {f"npu_{name}": Form() for name in _AS_THE_SCHEMA.split()} | {
         "WeightQuantBatchMatmulV2",
         without="inner_precise weight_dtype",
         empty="antiquant_offset quant_scale quant_offset bias",
-        adapt=lambda given: {"dtype": _DTYPES["float16" if given["quant_scale"] is None else "int8"]},
+        adapt=lambda given: {
+            "dtype": _DTYPES["float16" if given["quant_scale"] is None else "int8"]
+        },
     ),
 }
 _FINALIZE_V1 = Form("MoeFinalizeRouting", without="drop_pad_mode k", empty="skip2")

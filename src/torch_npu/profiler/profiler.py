@@ -88,6 +88,9 @@ class profile(torch.profiler.profile):
         super().stop_trace()
 
 
+_KinetoProfile = profile  # upstream's base class, which lacks only the schedule
+
+
 def tensorboard_trace_handler(
     dir_name: str | None = None,
     worker_name: str | None = None,

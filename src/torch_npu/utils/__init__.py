@@ -1,11 +1,22 @@
 """Helpers at upstream's paths."""
 
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import Any
 
 from torch_npu.utils import collect_env, storage
 
 __all__ = ["collect_env", "get_cann_version", "storage"]
+
+#: The module of each name that few programs use.
+_ON_FIRST_USE = {
+    "FlopsCounter": "flops_count",
+    "get_part_combined_tensor": "combine_tensors",
+    "is_combined_tensor_valid": "combine_tensors",
+    "npu_combine_tensors": "combine_tensors",
+    "reset_thread_affinity": "affinity",
+    "save_async": "serialization",
+    "set_thread_affinity": "affinity",
+}
 
 
 def get_cann_version(module: str = "CANN") -> str:
@@ -13,14 +24,9 @@ def get_cann_version(module: str = "CANN") -> str:
     return ""
 
 
-def register_asd_hook(x: Any, weight: Any) -> NoReturn:
-    raise NotImplementedError(
-        "torch_npu.utils.register_asd_hook is not available: it looks for silent faults of a chip. "
-        "Unset NPU_ASD_ENABLE."
-    )
-
-
 def __getattr__(name: str) -> Any:
-    if name == "FlopsCounter":  # PyTorch's formulas import Triton
-        return import_module(f"{__name__}.flops_count").FlopsCounter
+    if name in _ON_FIRST_USE:
+        return getattr(import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)
+    if name in _ON_FIRST_USE.values():
+        return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -33,6 +33,16 @@ class HiFloat8Tensor(Tensor):
         tensor = tensor if tensor.device.type == "npu" else tensor.to("npu")
         return _Round.apply(tensor)  # type: ignore[no-untyped-call]
 
+    @classmethod
+    def make_like(
+        cls, tensor: "HiFloat8Tensor", *, data: Tensor, **kwargs: Any
+    ) -> "HiFloat8Tensor":
+        return cls(data=data, **{"dtype": tensor.dtype, **kwargs})
+
+    def to_dtype(self, dtype: torch.dtype) -> "HiFloat8Tensor":
+        """The same codes, standing for another dtype."""
+        return self.make_like(self, data=self._data, dtype=dtype)
+
     def from_hifloat8(self, dtype: torch.dtype | None = None) -> Tensor:
         return self.to(dtype or self.dtype, copy=True)
 

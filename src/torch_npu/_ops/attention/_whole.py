@@ -27,7 +27,9 @@ def is_whole(problem: Attention) -> bool:
         return False
     first, (batch, queries) = problem.spans[0], problem.query.shape[:2]
     is_full = first[1:5] == (0, queries, 0, problem.key.shape[1])
-    alike = [first._replace(batch=index, mask_row=0, mask_column=0) for index in sequences_of(batch)]
+    alike = [
+        first._replace(batch=index, mask_row=0, mask_column=0) for index in sequences_of(batch)
+    ]
     return is_full and list(problem.spans) == alike
 
 

@@ -20,12 +20,13 @@ def npu_iou(bboxes: Tensor, gtboxes: Tensor, mode: int) -> Tensor:
     """The (gtboxes, bboxes) matrix of intersection over union, or in mode 1 over the gtbox.
 
     Boxes are rows of (x1, y1, x2, y2). Their sides count as 0.01 longer, and on an Ascend950 so
-    do the intersection's.
+    do the intersection's. On other chips the result has float16's precision.
     """
     first, second = widen(bboxes), widen(gtboxes)[:, None]
     shared = shared_area(first, second, MARGIN if chosen_chip().widens_iou_intersections else 0)
     first_area, second_area = (area(centre_and_size(box)[1] + MARGIN) for box in (first, second))
-    return ratio(shared, first_area, second_area, mode).to(bboxes.dtype)
+    overlap = ratio(shared, first_area, second_area, mode)
+    return (overlap.half() if chosen_chip().has_half_iou else overlap).to(bboxes.dtype)
 
 
 npu_ptiou = operator("npu_ptiou(Tensor bboxes, Tensor gtboxes, int mode=0) -> Tensor")(

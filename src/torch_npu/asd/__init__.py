@@ -1,0 +1,1 @@
+"""Upstream's search for silent faults in a chip's arithmetic."""
