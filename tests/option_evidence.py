@@ -19,6 +19,7 @@ WITNESSES = (
     "tests.ops.test_*",
     "tests.distributed.test_expert_parallel",
     "tests.distributed.test_fused_matmul",
+    "tests.distributed.test_operator_options",
 )
 #: These compare a reference with itself, or with nothing.
 GENERATED = ("tests.ops.test_bad_arguments", "tests.ops.test_declarations")

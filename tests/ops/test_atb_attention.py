@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import torch
 
@@ -69,7 +71,9 @@ def test_decoding_with_an_added_mask():
         "out": batch.out,
     }
     options |= {"num_kv_heads": 2, "num_heads": 4, "scale_value": 0.5}
-    atb._npu_paged_attention_v2(batch.query, batch.key_cache, batch.table, [6, 3], **options)
+    arguments = batch.query, batch.key_cache, batch.table, [6, 3]
+    workspace = atb._npu_paged_attention_v2_get_workspace(*arguments, **options)
+    atb._npu_paged_attention_v2(*arguments, workspace=workspace, **options)
     assert_near(batch.out, batch.expected(bias=lambda _, keys: bias[0, ..., :keys]))
 
 
@@ -220,3 +224,35 @@ def test_lengths_that_do_not_fit(lengths, message):
         torch_npu._npu_paged_attention(
             *batch.paged[:3], 2, 4, 0.5, batch.table, torch.tensor(lengths), batch.out
         )
+
+
+def test_speculative_latent_decoding_adds_its_mask():
+    batch, mask = Batch([2, 1], [6, 3]), torch.randn(3, 6)
+    batch.values = [key[..., :6] for key in batch.keys]
+    expected = batch.expected(bias=lambda rows, keys: mask[:2] if rows == 2 else mask[2:, :keys])
+    parts = *batch.query.split(6, -1), *batch.key_cache.split(6, -1)
+    arguments = *parts, batch.table, [6, 3], 4, 0.5, 2, False
+    options = {"mask": mask.npu(), "mask_type": "mask_type_spec", "qseqlen": [2, 1]}
+    options |= {"calc_type": "calc_type_spec", "cache_mode": "krope_ctkv"}
+    options["workspace"] = atb._npu_multi_head_latent_attention_get_workspace(*arguments, **options)
+    assert_near(atb.npu_multi_head_latent_attention(*arguments, **options)[0], expected)
+    for setting in ("cache_mode", "calc_type"):
+        with pytest.raises(RuntimeError, match=f"{setting} must be one of"):
+            atb.npu_multi_head_latent_attention(*arguments, **options | {setting: "other"})
+
+
+def test_settings_that_name_the_only_form():
+    batch = Batch([3], [3])
+    expected, (query, key, value) = batch.expected(causal=True), batch.packed
+    encode = functools.partial(
+        atb.npu_self_attention_prefix_encoder, *batch.paged, [3], [3], 4, 0.5, 2
+    )
+    assert_near(encode(mask=triangle(), mask_type="mask_type_norm_compress"), expected)
+    with pytest.raises(RuntimeError, match="mask_type must be one of"):
+        encode(mask_type="no_mask")
+
+    arguments = *query.split(6, -1), *key.split(6, -1), value, triangle(), batch.seq_len, 4, 2
+    ring = functools.partial(atb.npu_ring_mla, *arguments, qk_scale=0.5, mask_type="mask_type_triu")
+    assert_near(ring(input_layout="type_bsnd")[0], expected)
+    with pytest.raises(RuntimeError, match="input_layout must be one of"):
+        ring(input_layout="type_bnsd")

@@ -133,3 +133,25 @@ def test_each_position_pools_its_own_channel():
     x = torch.randn(1, 4, 4, 6)
     got = torch_npu.npu_ps_roi_pooling(x.npu(), npu([[0, 0, 0, 5, 3]]).T[None], 1.0, 2, 1)
     assert_close(got.flatten().cpu(), F.avg_pool2d(x, (2, 3)).view(4, 4).diagonal())
+
+
+def test_iou_losses_over_the_true_box_for_every_pair():
+    args = npu([[0, 0, 2, 2], [1, 0, 3, 1]]).T, npu([[1, 0, 3, 1]]).T, False, True, 1
+    diou, v = 1 / 2 - 1.25 / 13, (2 / math.pi * (math.atan(2) - math.atan(1))) ** 2
+    assert_values(torch_npu.npu_giou(*args), [[1 / 2 - 1 / 6], [1]])
+    assert_values(torch_npu.npu_diou(*args), [[diou, 1]])
+    assert_values(torch_npu.npu_ciou(*args), [[diou - v * v / (1 / 2 + v), 1]])
+
+
+def test_rotated_boxes_given_by_their_corners():
+    box, query = npu([[[0, 0, 4, 2, 0]]]), npu([[[2, -1, 4, 1, 90]]])
+    assert_values(torch_npu.npu_rotated_overlaps(box, query, True), [[[2]]])
+    assert_values(torch_npu.npu_rotated_iou(box, query, True, 1), [[[2 / 8]]])
+
+
+@pytest.mark.parametrize(
+    ("limit", "kept"), [({"scores_threshold": 0.5}, [0, 2]), ({"max_output_size": 1}, [0])]
+)
+def test_limits_of_rotated_nms(limit, kept):
+    boxes = F.pad(npu(CHAIN), (0, 1))
+    assert torch_npu.npu_nms_rotated(boxes, npu(SCORES), 0.3, mode=1, **limit)[0].tolist() == kept

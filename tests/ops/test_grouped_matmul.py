@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 import torch_npu
 from tests.ops.moe_support import on_npu
+from tests.ops.quantized import mx_scales
 from tests.support import cpu_backing_only
 
 SIZES = torch.tensor([2, 0, 3])
@@ -31,12 +32,6 @@ def int4(values):
 
 def packed(scale):
     return scale.view(torch.int32).long()
-
-
-def mx_scales(*shape):
-    """E8M0 codes and their values."""
-    exponents = torch.randint(124, 130, shape, dtype=torch.uint8)
-    return exponents, 2.0 ** (exponents.float() - 127)
 
 
 def joined(x, weight, **options):

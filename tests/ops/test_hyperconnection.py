@@ -58,3 +58,23 @@ def test_sinkhorn_is_doubly_stochastic_and_its_steps_give_the_gradient():
     )
     with pytest.raises(RuntimeError, match="square matrices"):
         torch_npu.npu_mhc_sinkhorn(x[..., :3])
+
+
+def test_epsilons_of_pre_and_the_gradient_from_post():
+    inputs = x, phi, alpha, bias = leaves((3, 2, 4), (8, 8), (3,), (8,))
+    h_in, h_post, h_res, *saved = torch_npu.npu_mhc_pre(*inputs, norm_eps=2.0, hc_eps=0.25)
+    z = alpha[0] * F.linear(F.rms_norm(x, (2, 4), eps=2.0).flatten(1), phi[:2]) + bias[:2]
+    expected = torch.einsum("tn,tnd->td", z.sigmoid() + 0.25, x)
+    assert_close(h_in, expected)
+    grad, from_post = torch.randn_like(h_in), torch.randn_like(x)
+    known = grad, 0 * h_post, 0 * h_res, *saved, h_post
+    got = torch_npu.npu_mhc_pre_backward(*inputs[:3], *known, hc_eps=0.25, grad_x_post=from_post)
+    assert_close(got[0], torch.autograd.grad(expected, x, grad)[0] + from_post)
+
+
+def test_sinkhorn_adds_its_epsilon_at_every_step():
+    (x,) = leaves((2, 4, 4))
+    expected = x.softmax(-1) + 0.5
+    for dim in (-2, -1, -2):
+        expected = expected / (expected.sum(dim, keepdim=True) + 0.5)
+    assert_close(torch_npu.npu_mhc_sinkhorn(x, eps=0.5, num_iters=2)[0], expected)

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 import torch_npu
 from tests.ops.moe_support import on_npu
+from tests.ops.quantized import hifloat8
 from tests.support import cpu_backing_only, move
 from torch_npu._ops.attention import _indexer
 
@@ -142,3 +143,22 @@ def test_refusals(options, message):
     inputs = torch.ones(8, 2, 5), torch.ones(4, 3, 1, 5), torch.ones(8, 2)
     with pytest.raises(RuntimeError, match=message):
         on_npu("npu_lightning_indexer", *inputs, **PAGING | options)
+
+
+def test_hifloat8():
+    (query, queries), (key, keys) = hifloat8(2, 4, 12, 5), hifloat8(2, 6, 1, 5)
+    weights, scales = torch.randn(2, 4, 12), (torch.ones(2, 4, 12), torch.ones(2, 6, 1))
+    options = dict.fromkeys(["query_dtype", "key_dtype"], torch_npu.hifloat8)
+    options |= {"sparse_count": 3, "sparse_mode": 0}
+    indices = on_npu("npu_quant_lightning_indexer", query, key, weights, *scales, 0, 0, **options)
+    assert_close(indices[:, :, 0], scores_of(queries, keys, weights).topk(3).indices.int())
+
+
+def test_gradient_operator_on_packed_sequences():
+    inputs, chosen, grad = operands(), torch.tensor([4, 1]), torch.randn(2, 4, 2)
+    expected = torch.autograd.grad(scores_of(*inputs)[..., chosen], inputs, grad)
+    query, key, weights = (tensor.detach().flatten(0, 1) for tensor in inputs)
+    given = grad.view(8, 1, 2), chosen.int().expand(8, 1, 2), weights
+    ends = torch.tensor([[4, 8], [6, 12]])
+    gradients = on_npu("npu_lightning_indexer_grad", query, key, *given, *ends, "TND")
+    assert_close(gradients, [gradient.flatten(0, 1) for gradient in expected])
