@@ -29,8 +29,8 @@ def _offer_share(original: Function, *args: Any, **kwargs: Any) -> tuple[int, in
 
 @patch("triton:runtime.interpreter")
 def _(triton: Any) -> None:
-    """Only with the stand-ins. Triton 3.6 to 3.8 stands in for triton-ascend."""
-    is_known = triton.__version__.startswith(("3.6.", "3.7.", "3.8."))
+    """Only with the stand-ins. Triton 3.5 to 3.8 stands in for triton-ascend."""
+    is_known = triton.__version__.startswith(("3.5.", "3.6.", "3.7.", "3.8."))
     if _on_the_host() and is_known and triton.knobs.runtime.interpret:
         from torch_npu._stand_ins.triton import install
 
