@@ -36,6 +36,7 @@ def stand_in_variables() -> dict[str, str]:
         "TORCH_NPU_BACKING": "cuda" if on_gpu else "cpu",
         "TORCH_NPU_PYTHON": sys.executable,
         "ASCEND_HOME_PATH": str(ASCEND_HOME),
+        "ATB_HOME_PATH": str(ASCEND_HOME),
         "PATH": _led_by(ASCEND_HOME / "bin", os.environ.get("PATH", os.defpath)),
         "PYTHONPATH": _led_by(ASCEND_HOME / "python", os.environ.get("PYTHONPATH", "")),
         **({} if on_gpu else {"TRITON_INTERPRET": "1"}),

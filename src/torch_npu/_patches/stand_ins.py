@@ -3,10 +3,10 @@
 from typing import Any
 
 from torch_npu._backing import backing
-from torch_npu._patches import Function, install_wrapper, patch
+from torch_npu._patches import Function, install_wrapper, patch, wrap
 from torch_npu._runtime.settings import settings
 from torch_npu._runtime.torch_versions import accelerator_memory
-from torch_npu._stand_ins import are_wanted
+from torch_npu._stand_ins import are_wanted, mindspeed
 from torch_npu._stand_ins.memory import share_of_host
 
 
@@ -35,3 +35,11 @@ def _(triton: Any) -> None:
         from torch_npu._stand_ins.triton import install
 
         install()
+
+
+@wrap("mindspeed.op_builder.builder:MindSpeedOpBuilder.load", when=are_wanted)
+def _(original: Function, builder: Any, *args: Any, **kwargs: Any) -> Any:
+    """Only with the stand-ins. An extension that needs CANN's headers is replaced, not compiled."""
+    if any("/cann/" in source or "/atb/" in source for source in builder.sources()):
+        return mindspeed.extension(builder.name)
+    return original(builder, *args, **kwargs)
