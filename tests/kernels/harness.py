@@ -55,10 +55,7 @@ def on_npu(op, args, kwargs):
 
 
 def assert_kernel_matches(name, *args, run_kernel=on_npu, **kwargs):
-    """The kernel must run, and its error against float64 be at most twice the reference's.
-
-    Rounding of the largest value is allowed on top, as the reference may happen to be exact.
-    """
+    """The kernel must run, and its error against float64 be at most twice the reference's."""
     op = OPERATORS[name]
 
     def run(function, convert):
@@ -71,14 +68,19 @@ def assert_kernel_matches(name, *args, run_kernel=on_npu, **kwargs):
     exact = run(op, lambda t: t.double() if t.is_floating_point() else t.clone())
 
     for got, reference, truth in zip(actual, plain, exact, strict=True):
-        assert (got.shape, got.dtype) == (reference.shape, reference.dtype)
-        if not got.is_floating_point():
-            assert torch.equal(got, reference)
-            continue
-        finite = reference.isfinite()
-        torch.testing.assert_close(got[~finite], reference[~finite], equal_nan=True)
-        if finite.any():
-            got, reference, truth = got[finite], reference[finite], truth[finite]
-            rounding = max(torch.finfo(got.dtype).eps, 2e-6) * max(truth.abs().max().item(), 1.0)
-            allowed = 2 * (reference.double() - truth).abs().max().item() + rounding
-            assert (got.double() - truth).abs().max().item() <= allowed
+        assert_within_bound(got, reference, truth)
+
+
+def assert_within_bound(got, reference, truth):
+    """Rounding of the largest value is allowed on top, as the reference may happen to be exact."""
+    assert (got.shape, got.dtype) == (reference.shape, reference.dtype)
+    if not got.is_floating_point():
+        assert torch.equal(got, reference)
+        return
+    finite = reference.isfinite()
+    torch.testing.assert_close(got[~finite], reference[~finite], equal_nan=True)
+    if finite.any():
+        got, reference, truth = got[finite], reference[finite], truth[finite]
+        rounding = max(torch.finfo(got.dtype).eps, 2e-6) * max(truth.abs().max().item(), 1.0)
+        allowed = 2 * (reference.double() - truth).abs().max().item() + rounding
+        assert (got.double() - truth).abs().max().item() <= allowed

@@ -13,6 +13,8 @@ Trait = Literal[
     "forwarded_whole",  # a composite that runs as one call on the backing device
     "our_kernel",  # the backing kernel is ours, and draws from the npu's generator itself
     "masked_put",  # one value under a mask is stored without counting the mask
+    "small_operands",  # the core has a loop of its own for small, contiguous tensors
+    "routed_product",  # the core picks our kernel or a library, by the shapes and the CPU
     "halves",  # float16 and bfloat16 run in float32
     "mixed",  # likewise, but only beside float32
     "integers",  # integers and booleans run in float64
@@ -46,6 +48,8 @@ TABLE = (
     Row("forwarded_whole", _OUR_ATTENTION),
     Row("our_kernel", _OUR_ATTENTION),
     Row("masked_put", "_index_put_impl_.default", backing="cuda"),
+    Row("small_operands", "add.Tensor sub.Tensor mul.Tensor div.Tensor copy_.default", "cpu"),
+    Row("routed_product", "mm.default addmm.default", backing="cpu"),
     # The kernels round coordinates or running sums. A chip keeps them in float32.
     Row(
         "halves",

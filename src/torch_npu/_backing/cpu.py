@@ -1,5 +1,6 @@
 """npu on the CPU."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._backing.base import Backing
+from torch_npu._runtime.native import BuildError, core, load_kernels
 from torch_npu._runtime.torch_versions import cpu_capabilities
 
 _STREAM_IDS = {0, *range(3 * 32, 5 * 32)}  # the pools of csrc/device/Guard.cpp
@@ -25,6 +27,10 @@ class Cpu(Backing):
     # Measured for activations, norms and rotary, between two products or convolutions.
     kernel_beats_inductor_from = 2**19
     tunable = ("threads", "precision", "convolution algorithm")
+
+    def start(self) -> None:
+        is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        core().route_products(_load_product_kernel if is_x86 else None, _onednn_beats_mkl())
 
     def device(self, npu: int) -> torch.device:
         return torch.device("cpu")
@@ -74,6 +80,22 @@ def has_matrix_units(dtype: torch.dtype) -> bool:
     if is_x86 and torch.backends.cpu.get_cpu_capability() != "AVX512":
         return False
     return any(capabilities.get(feature) for feature in _MATRIX_UNITS[dtype])
+
+
+def _load_product_kernel() -> bool:
+    try:
+        load_kernels("matmul")
+    except BuildError as error:  # a cache with only the core, and no compiler
+        warnings.warn(f"Matrix products will be slower: {error}", stacklevel=1)
+        return False
+    return True
+
+
+def _onednn_beats_mkl() -> bool:
+    """MKL uses AVX-512 only on Intel's CPUs. On a Zen 5 that halves its float32 products."""
+    is_amd = "AMD" in cpu_capabilities().get("cpu_name", "")
+    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    return is_amd and has_both and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _dense(matrix: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 A kernel names the operator that it speeds up, and takes any of that operator's arguments by their
 schema names. Its arguments have passed the operator's checks. Where it does not apply, or where a
-call uses an argument that it does not name, the operator's reference runs.
+call uses an argument that neither it nor `applies` names, the operator's reference runs.
 """
 
 import collections
@@ -24,6 +24,7 @@ class Kernel(NamedTuple):
     applies: Callable[..., bool]
     shortcut: str | None
     repeatable: bool
+    and_if: Callable[..., bool]
 
 
 _kernels: dict[tuple[str, str], Kernel] = {}
@@ -38,12 +39,13 @@ def kernel(
     applies: Callable[..., bool],
     shortcut: str | None = None,
     repeatable: bool = False,
+    and_if: Callable[..., bool] = lambda: True,
 ) -> Callable[[Function], Function]:
-    """Declare a kernel. `applies` takes arguments by name too.
+    """Declare a kernel. `applies` takes arguments by name too, as does `and_if`, which adds to it.
 
-    `shortcut` names a function of `torch.ops.npu_cpu` that takes the operator's own arguments and
-    does all that the kernel does. The core then hands it repeats of a call, without Python. That
-    is only right where neither `applies` nor the operator's checks read a tensor's data.
+    `shortcut` names a function of `torch.ops.npu_cpu` that takes the kernel's arguments and does
+    all that it does. The core then hands it repeats of a call, without Python. So `applies` must
+    read no tensor's data, and the function must check what the operator's checks ask of the data.
 
     `repeatable` is the same for Triton. It promises that the kernel only allocates its results,
     makes inputs contiguous and launches, and that it asserts all that the checks ask of the data.
@@ -51,7 +53,7 @@ def kernel(
 
     def declare(run: Function) -> Function:
         for name in operators:
-            _kernels[name, backing] = Kernel(run, applies, shortcut, repeatable)
+            _kernels[name, backing] = Kernel(run, applies, shortcut, repeatable, and_if)
         return run
 
     return declare

@@ -1,4 +1,5 @@
 // The device core's Python bindings.
+#include <ATen/ScalarOps.h>
 #include <ATen/ThreadLocalPythonObjects.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
@@ -16,8 +17,10 @@
 #include "device/Guard.h"
 #include "device/Hooks.h"
 #include "device/PageCache.h"
+#include "device/Products.h"
 #include "device/Registration.h"
 #include "device/Relabel.h"
+#include "device/Replay.h"
 #include "device/Screen.h"
 #include "device/Shortcut.h"
 #include "device/TorchVersions.h"
@@ -276,6 +279,48 @@ void bind_dry_run(py::module_& module) {
   });
 }
 
+// As the dispatcher takes it from Python, where a number may stand for a tensor.
+c10::IValue from_python(const c10::Argument& argument, py::handle value) {
+  const bool is_number =
+      PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr()) || PyComplex_Check(value.ptr());
+  if (!is_number || argument.type()->kind() != c10::TypeKind::TensorType) {
+    return torch::jit::toIValue(value, argument.real_type(), argument.N());
+  }
+  const c10::IValue number = torch::jit::toIValue(value, c10::NumberType::get(), std::nullopt);
+  return at::native::wrapped_scalar_tensor(number.toScalar());
+}
+
+void bind_replay(py::module_& module) {
+  using namespace replay;
+  using Numbers = std::vector<int64_t>;
+  py::class_<View>(module, "View")
+      .def(py::init<Slot, at::ScalarType, Numbers, Numbers, int64_t, bool, bool>());
+  py::class_<Memory>(module, "Memory")
+      .def(py::init<decltype(Memory::kept)>())
+      .def_readonly("temporaries", &Memory::temporaries);
+  py::class_<Step>(module, "Step")
+      .def(py::init([](const char* name, const char* overload, PlacedViews results, std::vector<Slot> last_uses) {
+        Step step{c10::Dispatcher::singleton().findSchemaOrThrow(name, overload), {}, results, last_uses};
+        for (const c10::Argument& argument : step.op.schema().arguments()) {
+          step.arguments.push_back({argument.default_value().value_or(c10::IValue())});
+        }
+        return step;
+      }))
+      .def("set", [](Step& step, const std::string& name, py::handle value, PlacedViews views) {
+        const size_t place = step.op.schema().argumentIndexWithName(name).value();
+        step.arguments[place] = {from_python(step.op.schema().arguments()[place], value), views};
+      });
+  module.def("run_steps", [](const std::vector<Step*>& steps, Memory& memory, py::function wait_for) {
+    const py::gil_scoped_release released;
+    for (const Step* step : steps) {
+      step->run(memory, [&](const c10::IValue& work) {
+        const py::gil_scoped_acquire gil;
+        wait_for(torch::jit::toPyObject(work));
+      });
+    }
+  });
+}
+
 void bind_memory(py::module_& module) {
   module.def("idle_host_bytes", &page_cache::idle_bytes);
   module.def("memory_fraction", &memory_fraction);
@@ -357,6 +402,15 @@ PYBIND11_MODULE(npu_core, module) {
       py::arg("backing"), py::arg("device_count"), py::arg("capacity"),
       py::arg("slow_half"), py::arg("slow_bfloat16"), py::arg("overridden"), py::arg("traits"),
       py::arg("any_device"));
+  module.def("route_products", [](std::optional<py::function> load_kernel, bool onednn_beats_blas) {
+    product_policy.onednn_beats_blas = onednn_beats_blas;
+    if (load_kernel) {
+      product_policy.load_kernel = [load = load_kernel->release()] {
+        const py::gil_scoped_acquire gil;
+        return load().cast<bool>();
+      };
+    }
+  });
   module.def("set_gpu", [](size_t npu, c10::DeviceIndex gpu) { gpus.at(npu) = gpu; });
   module.def("register_operator", &register_npu_operator);
   module.def(
@@ -381,6 +435,7 @@ PYBIND11_MODULE(npu_core, module) {
   bind_screens(module);
   bind_trace(module);
   bind_dry_run(module);
+  bind_replay(module);
   bind_memory(module);
   bind_formats(module);
 

@@ -53,5 +53,5 @@ def _recorded(
     replay = Replay(run, kept)
     launch = record(replay.advance)
     if launch:
-        kept.update(replay.memory)
+        kept.update(replay.memory.temporaries)
     return launch

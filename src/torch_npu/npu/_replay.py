@@ -1,8 +1,10 @@
 """Runs captured steps again. A replay that waits for a flag pauses until that is set."""
 
 import dataclasses
+import functools
+import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import torch
@@ -13,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 from torch_npu._chip.scope import unjudged
 from torch_npu._runtime import trace
 from torch_npu._runtime.clocks import Clocks, lane_of
+from torch_npu._runtime.native import core
 from torch_npu._runtime.observers import set_observer
 from torch_npu._runtime.trace import Lane
 from torch_npu.npu.devices import background_waits
@@ -54,12 +57,9 @@ class View:
             memory = tensor.device, tensor.untyped_storage().nbytes()
             return cls(slot_of(tensor), tensor.data_ptr(), tensor.dtype, geometry, *bits, *memory)
 
-    def on(self, base: Tensor) -> Tensor:
-        if base.dtype != self.dtype:
-            base = base.new_empty(0, dtype=self.dtype).set_(base.untyped_storage())
-        view = base.as_strided(*self.geometry)
-        view = view.conj() if self.is_conj != view.is_conj() else view
-        return torch._neg_view(view) if self.is_neg != view.is_neg() else view
+    @functools.cached_property
+    def in_core(self) -> Any:
+        return core().View(self.slot, self.dtype, *self.geometry, self.is_conj, self.is_neg)
 
 
 @dataclasses.dataclass
@@ -71,6 +71,38 @@ class Step:
     #: The storages that no later step needs.
     last_uses: list[Slot] = dataclasses.field(default_factory=list)
     is_in_task_group: bool = False
+    _in_core: Any = None
+
+    def in_core(self) -> Any:
+        if self._in_core is None:
+            results = [(place, view.in_core) for place, view in self.new_results.items()]
+            schema = self.op._schema
+            self._in_core = core().Step(schema.name, schema.overload_name, results, self.last_uses)
+            self.update(self.arguments)
+        return self._in_core
+
+    def update(self, changes: dict[str, Any]) -> None:
+        with _turn:  # a replay reads the arguments without the GIL
+            for name, value in changes.items():
+                self.in_core().set(name, *_without_views(value))
+            self.arguments |= changes
+
+    def replace(self, arguments: dict[str, Any]) -> None:
+        if arguments.keys() == self.arguments.keys():
+            return self.update({n: v for n, v in arguments.items() if v is not self.arguments[n]})
+        with _turn:
+            self.arguments, self._in_core = arguments, None
+
+
+def _without_views(value: Any) -> tuple[Any, list[tuple[int, Any]]]:
+    """The argument with gaps, and the views that fill them at each replay."""
+    if isinstance(value, View):
+        return None, [(0, value.in_core)]
+    items = value if isinstance(value, list) else ()
+    views = [(place, item.in_core) for place, item in enumerate(items) if isinstance(item, View)]
+    if views:
+        value = [torch.empty(0, device="cpu") if isinstance(i, View) else i for i in items]
+    return value, views
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,7 +156,7 @@ AnyStep = Step | FlagStep | GraphStep
 
 class Replay:
     def __init__(self, steps: Sequence[AnyStep], kept: dict[Slot, Tensor]) -> None:
-        self._steps, self._kept, self.memory = steps, kept, dict(kept)
+        self._steps, self._kept, self.memory = steps, kept, core().Memory(kept)
         self._position = 0
         self._stream = current_stream()
 
@@ -139,10 +171,12 @@ class Replay:
     def advance(self) -> None:
         _set_paused(self, False)
         with torch.inference_mode(), torch._C._DisableAutocast(), stream(self._stream):
-            for step in self._steps[self._position :]:
+            while self._position < len(self._steps):
+                step = self._steps[self._position]
                 if isinstance(step, Step):
-                    self._run(step)
-                elif isinstance(step, GraphStep):
+                    self._run_operators()
+                    continue
+                if isinstance(step, GraphStep):
                     step.launch()
                 elif step.op == "record":
                     step.flag.set()
@@ -159,22 +193,12 @@ class Replay:
         dense = (tensor for tensor in tensors if tensor.layout == torch.strided)
         return current_stream() == self._stream and any(slot_of(t) in self._kept for t in dense)
 
-    def _run(self, step: Step) -> None:
-        results = step.op(**{name: self._resolve(v) for name, v in step.arguments.items()})
-        _wait_for_collective(results)
-        tensors = [results] if isinstance(results, Tensor) else tensors_among(results)
-        for place, view in step.new_results.items():
-            if view.slot in self._kept:
-                view.on(self.memory[view.slot]).copy_(tensors[place])
-            else:
-                self.memory[view.slot] = tensors[place]
-        for slot in step.last_uses:
-            del self.memory[slot]
-
-    def _resolve(self, value: Any) -> Any:
-        if isinstance(value, View):
-            return value.on(self.memory[value.slot])
-        return [self._resolve(item) for item in value] if isinstance(value, list) else value
+    def _run_operators(self) -> None:
+        """Have the core run the steps up to the next one that is no operator."""
+        rest: Iterable[Any] = self._steps[self._position :]
+        run = [step.in_core() for step in itertools.takewhile(lambda s: type(s) is Step, rest)]
+        core().run_steps(run, self.memory, lambda work: torch.distributed.Work.unbox(work).wait())
+        self._position += len(run)
 
 
 _paused: list[Replay] = []
@@ -208,9 +232,3 @@ def finish_paused(matters: Callable[[Replay], bool] = lambda _: True) -> None:
 
 background_waits.append(finish_paused)
 stream_waits.append(lambda waited: finish_paused(lambda replay: replay._stream == waited))
-
-
-def _wait_for_collective(results: Any) -> None:
-    work = results[-1] if isinstance(results, tuple) else results
-    if isinstance(work, torch.ScriptObject):
-        torch.distributed.Work.unbox(work).wait()

@@ -115,9 +115,7 @@ class _Update(TorchDispatchMode):
         step, arguments = self.remaining.pop(0), by_name(op, args, kwargs)
         if step.new_results:
             raise NotImplementedError(f"Only out= and in-place calls can be updated, unlike {op}.")
-        step.arguments = {
-            name: _rebound(step.arguments.get(name), v) for name, v in arguments.items()
-        }
+        step.replace({name: _rebound(step.arguments.get(name), v) for name, v in arguments.items()})
         written = [
             arguments[a.name] for a in op._schema.arguments if a.is_write and a.name in arguments
         ]

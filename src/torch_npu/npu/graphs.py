@@ -1,5 +1,6 @@
 """Graph capture: record a stretch of operators once, then replay it on the same memory."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -117,8 +118,7 @@ class NPUGraph:
                 f"The graph has {len(steps)} operators to update, but got {len(changes)} dicts."
             )
         for step, change in zip(steps, changes, strict=True):
-            names = {argument.name for argument in step.op._schema.arguments}
-            step.arguments.update({name: change[name] for name in names & change.keys()})
+            step.update({name: change[name] for name in _argument_names(step.op) & change.keys()})
         self._updated.set()
 
     def reset(self) -> None:
@@ -193,6 +193,11 @@ def super_kernel_scope_begin(scope_name: str | None = None) -> None:
 
 
 super_kernel_scope_end = super_kernel_scope_begin
+
+
+@functools.cache
+def _argument_names(op: Any) -> frozenset[str]:
+    return frozenset(argument.name for argument in op._schema.arguments)
 
 
 def _is_updatable(op: Any) -> bool:

@@ -11,7 +11,6 @@ from torch_npu._kernels.cpu import cpu_kernel, simd, vectorizable
 _FLOAT_DTYPES = frozenset(FLOATS.values())
 
 _HAS_AVX2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-_HAS_VNNI = torch.cpu._is_vnni_supported()
 _HAS_AMX = torch.cpu._is_amx_tile_supported()
 #: The height of an AMX tile. Beyond it, oneDNN's matrix unit has more to offer than our vectors.
 _AMX_ROWS = 16
@@ -20,10 +19,10 @@ _AMX_ROWS = 16
 @cpu_kernel(
     "npu_dynamic_quant",
     applies=lambda input, dst_type: vectorizable(input) and dst_type in (None, *INT8),
+    shortcut="dynamic_quant",
 )
-def dynamic_quant(input: Tensor, smooth_scales: Tensor | None, dst_type: int | None) -> Any:
-    smooth = None if smooth_scales is None else smooth_scales.float().contiguous()
-    return simd("dynamic_quant", "dynamic_quant")(input.contiguous(), smooth)
+def dynamic_quant(input: Tensor, smooth_scales: Tensor | None) -> Any:
+    return simd("dynamic_quant", "dynamic_quant")(input, smooth_scales)
 
 
 def _is_plain_product(
@@ -56,7 +55,7 @@ def _is_plain_product(
     )
 
 
-@cpu_kernel("npu_quant_matmul", applies=_is_plain_product)
+@cpu_kernel("npu_quant_matmul", applies=_is_plain_product, shortcut="quant_matmul")
 def quant_matmul(
     x1: Tensor,
     x2: Tensor,
@@ -65,7 +64,4 @@ def quant_matmul(
     bias: Tensor | None,
     output_dtype: int,
 ) -> Any:
-    if scale.dtype == torch.int64:  # from npu_trans_quant_param
-        scale = (scale.int() & -(2**13)).view(torch.float32)
-    multiply = simd("quant_matmul", "quant_matmul")
-    return multiply(x1, x2, scale, pertoken_scale, bias, FLOATS[output_dtype], _HAS_VNNI)
+    return simd("quant_matmul", "quant_matmul")(x1, x2, scale, pertoken_scale, bias, output_dtype)

@@ -46,10 +46,10 @@ def permute_grad(
     applies=lambda permuted_tokens, sorted_indices: (
         vectorizable(permuted_tokens) and len(sorted_indices) > 0
     ),
+    shortcut="unpermute",
 )
 def unpermute(permuted_tokens: Tensor, sorted_indices: Tensor, probs: Tensor | None) -> Any:
-    rows = _rows(sorted_indices, len(sorted_indices if probs is None else probs))
-    return simd("routing", "combine_rows")(permuted_tokens.contiguous(), rows, _weights(probs))
+    return simd("routing", "unpermute")(permuted_tokens, sorted_indices, probs)
 
 
 @cpu_kernel(

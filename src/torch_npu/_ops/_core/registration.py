@@ -59,7 +59,12 @@ def connect(backing: str) -> None:
 def _tuned_kernel(op: Operator, backing: str) -> tuple[_kernels.Kernel, set[str]] | None:
     """The kernel, and the arguments that only the reference implements."""
     kernel = _kernels.find_kernel(op.name, backing)
-    return kernel and (kernel, set(op.implemented) - set(parameters_of(kernel.run)))
+    if kernel is None:
+        return None
+    return kernel, set(op.implemented) - {
+        *parameters_of(kernel.run),
+        *parameters_of(kernel.applies),
+    }
 
 
 @functools.cache
@@ -78,10 +83,13 @@ def _backing_kernel(op: Operator, backing: str) -> Callable[..., Any]:
         if tuned := _tuned_kernel(op, backing):
             kernel, uncovered = tuned
             covered = not uncovered or all(op.is_default(n, arguments[n]) for n in uncovered)
-            if covered and call_by_name(kernel.applies, arguments):
+            if covered and all(call_by_name(f, arguments) for f in (kernel.applies, kernel.and_if)):
                 _kernels.runs[op.name] += 1
                 if kernel.shortcut:
-                    core().add_shortcut(f"npu::{op.base_name}", f"npu_cpu::{kernel.shortcut}")
+                    places = list(map(op.argument_names.index, parameters_of(kernel.run)))
+                    core().add_shortcut(
+                        f"npu::{op.base_name}", f"npu_cpu::{kernel.shortcut}", places
+                    )
                 return _remembering(op, kernel.run) if kernel.repeatable else kernel.run
         return op.reference
 

@@ -293,6 +293,16 @@ def _(make: Make) -> Samples:
         softmax_lse_flag=True,
     )
     yield Sample(
+        *(make(2, 2, 4), make(3, 2, 4), make(3, 2, 4)),
+        actual_seq_lengths=[1, 2],
+        actual_seq_lengths_kv=[2, 3],
+        block_table=make.exactly([[1, -1], [2, 0]]),
+        num_heads=2,
+        num_key_value_heads=1,
+        input_layout="TND",
+        block_size=2,
+    )
+    yield Sample(
         make(2, 2, 1, 8, std=0.1),
         *(make.integers(2, 2, 5, 1, high=2**31) for _ in range(2)),
         antiquant_scale=make(2, 2, 1, 8),

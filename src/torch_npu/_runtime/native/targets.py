@@ -33,7 +33,12 @@ def core_target() -> Target:
         name="core",
         units=(tuple(sorted(device.glob("*.cpp"))), (SOURCES / "module.cpp",)),
         headers=tuple(sorted(device.glob("*.h"))),
-        flags=("-O2", f"-DNPU_PYTHON_ABI={sysconfig.get_config_var('SOABI')}", *pybind_flags()),
+        flags=(
+            "-O2",
+            "-fopenmp-simd",
+            f"-DNPU_PYTHON_ABI={sysconfig.get_config_var('SOABI')}",
+            *pybind_flags(),
+        ),
         libraries=("c10", "torch_cpu", "torch_python"),
         needs_python=True,
     )

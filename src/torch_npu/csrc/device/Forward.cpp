@@ -12,9 +12,11 @@
 #include "HalfPrecision.h"
 #include "MaskedPut.h"
 #include "Policy.h"
+#include "Products.h"
 #include "Relabel.h"
 #include "Screen.h"
 #include "Shortcut.h"
+#include "SmallOperands.h"
 #include "Sparse.h"
 #include "Trace.h"
 #include "Tuned.h"
@@ -31,6 +33,11 @@ std::atomic<const Observer*> active_result_observer{nullptr};
 
 std::atomic<bool> marks_kernels{false};
 
+// Whether something must see, or replace, the run of each backing kernel.
+bool is_kernel_watched() {
+  return marks_kernels || active_result_observer || dry_run::hooks;
+}
+
 // What an operator's schema says about forwarding it, worked out once.
 struct Plan {
   struct Argument {
@@ -44,6 +51,8 @@ struct Plan {
   bool fresh_results;
   bool has_our_kernel;
   bool may_put_by_mask;
+  bool is_product;
+  SmallKernel small_kernel;
   std::optional<size_t> generator;
   bool draws_from_default_generator;
   std::optional<size_t> dropout_probability;
@@ -56,6 +65,8 @@ struct Plan {
         fresh_results(op.operator_name().getNamespace() == "npu"),
         has_our_kernel(fresh_results || has_trait(op.operator_name(), "our_kernel")),
         may_put_by_mask(has_trait(op.operator_name(), "masked_put")),
+        is_product(has_trait(op.operator_name(), "routed_product")),
+        small_kernel(small_kernel_for(op.operator_name())),
         half_route(op.operator_name()),
         widening(op.operator_name()),
         screen(screen_of(op.operator_name())) {
@@ -129,6 +140,9 @@ class Call {
       (*observer)(op_, torch::jit::last(stack_, plan_.arguments.size()));
     }
     screen_forwarded(plan_.screen, op_, torch::jit::last(stack_, plan_.arguments.size()));
+    if (plan_.small_kernel && !is_kernel_watched() && plan_.small_kernel(stack_)) {
+      return;
+    }
     lower_arguments();
     const BackingScope scope(device_);
     std::optional<at::RecordFunction> range;
@@ -277,7 +291,8 @@ class Call {
     if (backing_kernel_ != backing_key()) {
       show_requires_grad();
       kernel();
-    } else if (run_tuned(op_, stack_) || (plan_.may_put_by_mask && put_by_mask(stack_))) {
+    } else if (run_tuned(op_, stack_) || (plan_.may_put_by_mask && put_by_mask(stack_)) ||
+               (plan_.is_product && run_product(op_, stack_))) {
       return;
     } else if (plan_.fresh_results) {
       run_by_shortcut(op_, stack_, kernel);

@@ -6,11 +6,6 @@
 namespace npu {
 namespace {
 
-bool is_slow(at::ScalarType dtype) {
-  return (dtype == at::kHalf && config.slow_half) ||
-      (dtype == at::kBFloat16 && config.slow_bfloat16);
-}
-
 // Converting a matrix costs about as much as multiplying it by a few rows. PyTorch has a good
 // half-precision kernel for rows times a transposed matrix, which is what `linear` asks for, and
 // it stays ahead for longer once the converted matrix would fall out of the CPU's cache.
@@ -23,6 +18,11 @@ bool product_is_faster_in_float(const at::Tensor& left, const at::Tensor& right)
 }
 
 } // namespace
+
+bool is_slow_in(at::ScalarType dtype) {
+  return (dtype == at::kHalf && config.slow_half) ||
+      (dtype == at::kBFloat16 && config.slow_bfloat16);
+}
 
 HalfRoute::HalfRoute(const c10::OperatorName& name) {
   if (has_trait(name, "slow_product")) {
@@ -39,7 +39,7 @@ bool HalfRoute::try_in_float(const c10::OperatorHandle& op, torch::jit::Stack& s
   const auto& schema = op.schema().arguments();
   const size_t first = stack.size() - schema.size();
   const at::ScalarType dtype = stack[first].toTensor().scalar_type();
-  if (!always && !is_slow(dtype)) {
+  if (!always && !is_slow_in(dtype)) {
     return false;
   }
 

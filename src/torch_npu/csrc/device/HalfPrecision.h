@@ -6,6 +6,9 @@
 
 namespace npu {
 
+// Whether the CPU lacks matrix units for this half-precision dtype.
+bool is_slow_in(at::ScalarType dtype);
+
 class HalfRoute {
  public:
   explicit HalfRoute(const c10::OperatorName& name);

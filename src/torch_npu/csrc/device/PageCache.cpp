@@ -3,6 +3,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <map>
 #include <mutex>
@@ -10,6 +11,7 @@
 
 #include "Allocator.h"
 #include "Backing.h"
+#include "DryRun.h"
 #include "TorchVersions.h"
 
 namespace npu::page_cache {
@@ -17,6 +19,16 @@ namespace {
 
 // malloc recycles smaller blocks well by itself.
 constexpr size_t kSmallestCached = 64 * 1024;
+
+// They spare a large weight most of its misses in the TLB. A dry run's blocks must stay unmapped.
+void ask_for_huge_pages(void* data, size_t bytes) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const auto start = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t first = (start + kHugePage - 1) & -kHugePage, end = (start + bytes) & -kHugePage;
+  if (first < end && !dry_run::hooks) {
+    madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+  }
+}
 
 class Cache {
  public:
@@ -35,6 +47,7 @@ class Cache {
       const size_t needed = live_bytes_ + bytes;
       shrink_to(std::max(peak_bytes_, needed) / 2 * 3 - needed);
       data = fresh_block(bytes);
+      ask_for_huge_pages(data, bytes);
     }
     live_.emplace(data, bytes);
     live_bytes_ += bytes;

@@ -95,15 +95,21 @@ void run_by_shortcut(
   }
 }
 
-void add_shortcut(const std::string& op, const std::string& kernel) {
+void add_shortcut(const std::string& op, const std::string& kernel, std::vector<size_t> places) {
   if (!is_pending(op)) {
     return;
   }
   // The kernel's library may not have been loaded yet.
-  pending->shortcut = [kernel, found = std::optional<c10::OperatorHandle>()](auto& stack) mutable {
+  pending->shortcut = [kernel, places, count = pending->op.schema().arguments().size(),
+                       found = std::optional<c10::OperatorHandle>()](auto& stack) mutable {
     if (!found) {
       found = c10::Dispatcher::singleton().findSchemaOrThrow(kernel.c_str(), "");
     }
+    const size_t first = stack.size() - count;
+    for (const size_t place : places) {
+      stack.push_back(c10::IValue(stack[first + place]));
+    }
+    stack.erase(stack.begin() + first, stack.begin() + first + count);
     found->callBoxed(stack);
   };
 }

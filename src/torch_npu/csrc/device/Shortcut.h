@@ -19,8 +19,8 @@ void run_by_shortcut(
     c10::function_ref<void()> usual);
 
 // For use inside `usual`: the call of `op` that is running has passed its checks, and the operator
-// `kernel`, which takes the same arguments, gives its results.
-void add_shortcut(const std::string& op, const std::string& kernel);
+// `kernel`, which takes the arguments at those places, gives its results.
+void add_shortcut(const std::string& op, const std::string& kernel, std::vector<size_t> places);
 
 // The place of the argument that is returned, or the shape and dtype of a new tensor.
 using Result = std::variant<size_t, std::pair<std::vector<int64_t>, at::ScalarType>>;

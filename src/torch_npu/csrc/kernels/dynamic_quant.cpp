@@ -44,7 +44,9 @@ float quantize_row(int8_t* y, int64_t width, const T* next_row, const Value& val
   return scale;
 }
 
-std::tuple<Tensor, Tensor> dynamic_quant(const Tensor& input, const std::optional<Tensor>& smooth) {
+std::tuple<Tensor, Tensor> dynamic_quant(Tensor input, std::optional<Tensor> smooth) {
+  input = input.contiguous();
+  smooth = smooth ? floats(*smooth) : smooth;
   Tensor output = input.new_empty(input.sizes(), at::kChar);
   Tensor scales = input.new_empty(input.sizes().slice(0, input.dim() - 1), at::kFloat);
   const int64_t width = input.size(-1);

@@ -420,11 +420,13 @@ void multiply(const Tensor& x, const Tensor& weight, const Scaling& scaling, Ten
 Tensor quant_matmul(
     Tensor x,
     Tensor weight,
-    const Tensor& column_scale,
+    Tensor column_scale,
     const std::optional<Tensor>& row_scale,
     const std::optional<Tensor>& bias,
-    at::ScalarType dtype,
-    bool has_vnni) {
+    at::ScalarType dtype) {
+  if (column_scale.scalar_type() == at::kLong) { // from npu_trans_quant_param
+    column_scale = column_scale.to(at::kInt).bitwise_and(-(1 << 13)).view(at::kFloat);
+  }
   x = x.contiguous();
   if (weight.stride(0) != 1 && weight.stride(1) != 1) {
     weight = weight.contiguous();
@@ -443,7 +445,7 @@ Tensor quant_matmul(
       row_scale ? rows.const_data_ptr<float>() : nullptr,
       bias && !is_integer ? biases.const_data_ptr<float>() : nullptr};
 #ifdef CPU_CAPABILITY_AVX512
-  if (has_vnni) {
+  if (__builtin_cpu_supports("avx512vnni")) {
     multiply<Vnni>(x, weight, scaling, output);
     return output;
   }

@@ -107,6 +107,18 @@ Tensor combine_rows(
   return output;
 }
 
+// The whole of npu_moe_token_unpermute, whose tensors and indices may be anything.
+Tensor unpermute(const Tensor& values, const Tensor& indices, const std::optional<Tensor>& probs) {
+  const int64_t end = std::max(indices.numel(), values.size(0));
+  const Tensor wide = indices.to(at::kLong).contiguous();
+  const auto [least, most] = std::ranges::minmax(at::IntArrayRef(wide.const_data_ptr<int64_t>(), wide.numel()));
+  TORCH_CHECK(
+      0 <= least && most < end,
+      "npu_moe_token_unpermute: sorted_indices must hold values in [0, ", end, ")");
+  const Tensor rows = indices.to(at::kInt).contiguous().view({(probs ? *probs : indices).size(0), -1});
+  return combine_rows(values.contiguous(), rows, probs ? std::optional(floats(*probs)) : probs);
+}
+
 // The slots that read each row, as linked lists. A permutation has one for each row, but callers
 // also point dropped slots at a row that is in use, and give them no weight.
 struct Readers {
@@ -179,6 +191,7 @@ TORCH_LIBRARY_FRAGMENT(npu_cpu, library) {
   library.def("rows_by_expert", &rows_by_expert);
   library.def("scatter_tokens", &scatter_tokens);
   library.def("combine_rows", &combine_rows);
+  library.def("unpermute", &unpermute);
   library.def("combine_rows_backward", &combine_rows_backward);
 }
 
