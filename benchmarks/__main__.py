@@ -5,9 +5,8 @@ import pkgutil
 from pathlib import Path
 
 import click
-import torch
 
-import torch_npu
+from benchmarks._timing import level_allocators
 
 
 @click.command()
@@ -15,12 +14,17 @@ import torch_npu
 @click.option("-k", "only", default="", help="Run only the rows whose name contains this.")
 def main(suites: tuple[str, ...], only: str) -> None:
     """Run the benchmark SUITES, such as `kernels`. The default is all of them."""
+    level_allocators()
+    import torch
+
+    import torch_npu
+
     torch_npu.npu.init()
     names = [m.name for m in pkgutil.iter_modules([str(Path(__file__).parent)]) if m.name[0] != "_"]
     if unknown := set(suites) - set(names):
         raise click.BadParameter(f"{', '.join(unknown)} is not one of {', '.join(names)}")
-    capability = torch.backends.cpu.get_cpu_capability()
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {capability}")
+    hardware = torch_npu._backing.backing().hardware()
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {hardware}")
     for name in suites or names:
         suite = importlib.import_module(f"benchmarks.{name}")
         print(f"\n## {suite.__doc__.splitlines()[0]}\n")

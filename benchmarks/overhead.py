@@ -21,9 +21,9 @@ def tiny_add(device: str) -> Step:
     return lambda: x + y
 
 
-def large_add(device: str) -> Step:
-    x, y = torch.ones(2**24, device=device), torch.ones(2**24, device=device)
-    return lambda: x + y
+def tiny_sin(device: str) -> Step:
+    """Unlike `add`, it has no loop of the core's own, so it shows what forwarding a call costs."""
+    return torch.ones(4, device=device).sin
 
 
 def cnn(device: str, dtype: torch.dtype = torch.float32) -> Step:
@@ -60,7 +60,7 @@ def llama(device: str, dtype: torch.dtype = torch.float32, fused: bool = False) 
 #: For each row: what to run on a device, and how many calls make one timing.
 ROWS: dict[str, tuple[Callable[[str], Step], int]] = {
     "add, 4 elements": (tiny_add, 5000),
-    "add, 64 MB": (large_add, 1),
+    "sin, 4 elements": (tiny_sin, 5000),
     "CNN step, float32": (cnn, 1),
     "CNN step, bfloat16": (lambda device: cnn(device, torch.bfloat16), 1),
     "Llama step, float32": (llama, 1),

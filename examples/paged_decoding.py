@@ -1,12 +1,13 @@
 """Decodes several prompts at once from a paged cache, the way serving code for Ascend does.
 
-In float32 the text must be that of plain PyTorch. With --int8, the decoder's weights and
-activations are quantized, and each next token is compared. Needs `pip install transformers`, and
-downloads 270 MB.
+Each step after the prompts is one replay of an NPUGraph. In float32 the text must be that of plain
+PyTorch. With --int8, the decoder's weights and activations are quantized, and each next token is
+compared. Needs `pip install transformers`, and downloads 270 MB.
 """
 
 import argparse
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -42,35 +43,44 @@ class Linear:
         )
 
 
-class Step:
-    """Where one step's tokens belong. A sequence gets a new block whenever its last one is full."""
-
-    def __init__(self, counts: list[int], before: list[int], pages: "Pages") -> None:
-        self.query_ends = list(itertools.accumulate(counts))
-        self.key_lengths = [old + new for old, new in zip(before, counts, strict=True)]
-        self.block_table = pages.table_for(self.key_lengths)
-        sequences = torch.repeat_interleave(torch.tensor(counts)).npu()
-        self.positions = torch.cat(list(map(torch.arange, before, self.key_lengths))).npu()
-        blocks = self.block_table[sequences, self.positions // pages.block_size]
-        self.slots = (blocks * pages.block_size + self.positions % pages.block_size).int()
-
-
 class Pages:
     """Hands out the cache's blocks in order, so that the sequences' blocks end up interleaved."""
 
     def __init__(self, final_lengths: list[int], block_size: int) -> None:
         self.block_size = block_size
-        self.count = sum(-(-length // block_size) for length in final_lengths)
+        needed = [-(-length // block_size) for length in final_lengths]
+        self.count, self.width = sum(needed), max(needed)
         self.free = iter(range(self.count))
         self.owned: list[list[int]] = [[] for _ in final_lengths]
 
-    def table_for(self, lengths: list[int]) -> Tensor:
-        for blocks, length in zip(self.owned, lengths, strict=True):
-            while len(blocks) * self.block_size < length:
-                blocks.append(next(self.free))
-        width = max(map(len, self.owned))
-        rows = [blocks + [-1] * (width - len(blocks)) for blocks in self.owned]
-        return torch.tensor(rows, dtype=torch.int32).npu()
+    def slot(self, sequence: int, position: int) -> int:
+        """A sequence gets a new block whenever its last one is full."""
+        index, offset = divmod(position, self.block_size)
+        if index == len(self.owned[sequence]):
+            self.owned[sequence].append(next(self.free))
+        return self.owned[sequence][index] * self.block_size + offset
+
+    def table(self) -> list[list[int]]:
+        return [blocks + [-1] * (self.width - len(blocks)) for blocks in self.owned]
+
+
+class Step:
+    """Where one step's tokens belong."""
+
+    def __init__(self, counts: list[int], before: list[int], pages: Pages) -> None:
+        self.query_ends = list(itertools.accumulate(counts))
+        self.key_lengths = [old + new for old, new in zip(before, counts, strict=True)]
+        runs = map(range, before, self.key_lengths)
+        places = [(sequence, position) for sequence, run in enumerate(runs) for position in run]
+        self.positions = torch.tensor([position for _, position in places]).npu()
+        self.slots = torch.tensor([pages.slot(*place) for place in places], dtype=torch.int32).npu()
+        self.block_table = torch.tensor(pages.table(), dtype=torch.int32).npu()
+
+    def become(self, other: "Step") -> None:
+        """In place, since a graph reads the tensors that it captured."""
+        self.key_lengths = other.key_lengths
+        for name in ("positions", "slots", "block_table"):
+            getattr(self, name).copy_(getattr(other, name))
 
 
 class Layer:
@@ -95,7 +105,7 @@ class Decoder:
         self.head = Linear(model.lm_head, int8=False)
         positions = torch.arange(self.config.max_position_embeddings)
         angles = torch.outer(positions.float(), model.model.rotary_emb.inv_freq)
-        self.cos_sin = torch.cat([angles.cos(), angles.sin()], dim=-1).npu()
+        self.cos_sin = torch.cat([angles.cos(), angles.sin()], dim=-1).to(self.embedding)
         self.triangle = torch.ones(2048, 2048, dtype=torch.bool, device="npu").triu(1)
 
     def attention(self, qkv: Tensor, cache: Tensor, step: Step) -> Tensor:
@@ -121,7 +131,7 @@ class Decoder:
         )
         return output.flatten(1)
 
-    def last_logits(self, tokens: Tensor, caches: Tensor, step: Step) -> Tensor:
+    def hidden_states(self, tokens: Tensor, caches: Tensor, step: Step) -> Tensor:
         epsilon = self.config.rms_norm_eps
         stream = self.embedding[tokens]
         change = torch.zeros_like(stream)
@@ -130,29 +140,39 @@ class Decoder:
             change = layer.mix(self.attention(layer.qkv(x), cache, step))
             x, _, stream = torch_npu.npu_add_rms_norm(stream, change, layer.mlp_norm, epsilon)
             change = layer.down(torch_npu.npu_swiglu(layer.gate_and_up(x)))
-        x = torch_npu.npu_add_rms_norm(stream, change, self.norm, epsilon)[0]
-        return self.head(x[[end - 1 for end in step.query_ends]])
+        return torch_npu.npu_add_rms_norm(stream, change, self.norm, epsilon)[0]
+
+    def steps(self, prompts: list[list[int]], length: int) -> Iterator[Tensor]:
+        """Each sequence's greedy next token. The caller may overwrite it before the next step."""
+        pages = Pages([len(prompt) + length for prompt in prompts], self.block_size)
+        token_shape = self.config.num_key_value_heads, self.config.head_dim
+        shape = len(self.layers), 2, pages.count, self.block_size, *token_shape
+        caches = self.embedding.new_empty(shape)
+        step = Step([len(prompt) for prompt in prompts], [0] * len(prompts), pages)
+        states = self.hidden_states(torch.tensor([*itertools.chain(*prompts)]).npu(), caches, step)
+        tokens = self.head(states[[end - 1 for end in step.query_ends]]).argmax(-1)
+        yield tokens
+
+        one_each = [1] * len(prompts)
+        step, graph = Step(one_each, step.key_lengths, pages), torch.npu.NPUGraph()
+        with torch.npu.graph(graph, auto_dispatch_capture=True):
+            tokens.copy_(self.head(self.hidden_states(tokens, caches, step)).argmax(-1))
+        for _ in range(length - 1):
+            graph.update([{"actual_seq_lengths_kv": step.key_lengths}])
+            graph.replay()
+            yield tokens
+            step.become(Step(one_each, step.key_lengths, pages))
 
     def generate(
         self, prompts: list[list[int]], length: int, follow: Tensor | None = None
     ) -> Tensor:
         """The greedy tokens, [prompts, length]. With `follow`, each comes after those instead."""
-        pages = Pages([len(prompt) + length for prompt in prompts], self.block_size)
-        shape = (
-            pages.count,
-            self.block_size,
-            self.config.num_key_value_heads,
-            self.config.head_dim,
-        )
-        caches = torch.empty(len(self.layers), 2, *shape, device="npu")
-        tokens = torch.tensor(list(itertools.chain(*prompts))).npu()
-        step = Step([len(prompt) for prompt in prompts], [0] * len(prompts), pages)
         chosen = []
-        for index in range(length):
-            chosen.append(self.last_logits(tokens, caches, step).argmax(-1))
-            tokens = chosen[-1] if follow is None else follow[:, index].npu()
-            step = Step([1] * len(prompts), step.key_lengths, pages)
-        return torch.stack(chosen, dim=1).cpu()
+        for index, tokens in enumerate(self.steps(prompts, length)):
+            chosen.append(tokens.cpu())
+            if follow is not None:
+                tokens.copy_(follow[:, index])
+        return torch.stack(chosen, dim=1)
 
 
 def generate_plainly(model: Any, prompts: list[list[int]], length: int) -> Tensor:
