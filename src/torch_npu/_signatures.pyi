@@ -3515,7 +3515,7 @@ def npu_iou(bboxes: Tensor, gtboxes: Tensor, mode: int = 0) -> Tensor:
     """The (gtboxes, bboxes) matrix of intersection over union, or in mode 1 over the gtbox.
 
     Boxes are rows of (x1, y1, x2, y2). Their sides count as 0.01 longer, and on an Ascend950 so
-    do the intersection's.
+    do the intersection's. On other chips the result has float16's precision.
     """
 
 def npu_kronecker_quant(
@@ -5135,7 +5135,7 @@ def npu_ptiou(bboxes: Tensor, gtboxes: Tensor, mode: int = 0) -> Tensor:
     """The (gtboxes, bboxes) matrix of intersection over union, or in mode 1 over the gtbox.
 
     Boxes are rows of (x1, y1, x2, y2). Their sides count as 0.01 longer, and on an Ascend950 so
-    do the intersection's.
+    do the intersection's. On other chips the result has float16's precision.
     """
 
 def npu_qkv_rms_norm_rope_cache(
