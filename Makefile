@@ -13,7 +13,7 @@ demo: $(VENV)/.package
 test: $(VENV)/.tools
 	$(BIN)/python -m compileall -q src  # many tests start Python, which may not write bytecode
 	$(BIN)/torch-npu build
-	$(BIN)/pytest -n auto -q
+	$(BIN)/pytest -n auto -q --option-evidence
 
 # The CUDA backing's host code, on a CUDA build of torch and a stub driver. It needs no GPU.
 # With pytest's log handlers in place, the compiler would print every graph for its trace.

@@ -11,7 +11,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def level_allocators() -> None:
-    """Let the peers reuse freed memory and get huge pages, as npu does. Call it before torch starts."""
+    """Let the peers reuse freed memory and get huge pages, as npu does. It must precede torch."""
     os.environ[HUGE_PAGES] = "1"
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(_M_MMAP_MAX, 0)

@@ -9,8 +9,11 @@ import torch_npu
 from torch_npu._backing import Cpu, Cuda, backing, backing_of
 
 PACKAGE = Path(torch_npu.__file__).parent
-# The last two read the word "cuda" from the user.
-MAY_ASK = ("_backing/", "_kernels/", "_runtime/settings.py", "contrib/transfer_to_npu.py")
+MAY_ASK = (
+    *("_backing/", "_kernels/"),
+    *("_runtime/settings.py", "contrib/transfer_to_npu.py"),  # they read "cuda" from the user
+    "_runtime/torch_versions.py",  # it supplies what a newer torch.accelerator does itself
+)
 
 
 def questions(source):

@@ -1074,7 +1074,7 @@ def npu_add_quant_matmul(
     x1_scale_dtype: torch.dtype | int | None = None,
     x2_scale_dtype: torch.dtype | int | None = None,
 ) -> Tensor:
-    """`npu_add_quant_matmul_` on copies of `self`, which are the last results."""
+    """`npu_add_quant_matmul_` on copies of `self`, returned last."""
 
 def npu_add_quant_matmul_(
     self: Tensor,
@@ -2948,7 +2948,7 @@ def npu_gather_pa_kv_cache_functional(
     seq_offset: Tensor | None = None,
     is_seq_lens_cumsum: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """`npu_gather_pa_kv_cache` on copies of `key`, `value`, which are the last results."""
+    """`npu_gather_pa_kv_cache` on copies of `key`, `value`, returned last."""
 
 def npu_gather_sparse_index(input: Tensor, index: Tensor) -> Tensor:
     """Return `input[index]`, for indices that are not negative."""
@@ -3640,7 +3640,7 @@ def npu_kv_rmsnorm_rope_cache_v2_functional(
     k_cache_dtype: torch.dtype | int | None = None,
     ckv_cache_dtype: torch.dtype | int | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`npu_kv_rmsnorm_rope_cache_v2` on copies of `k_cache`, `ckv_cache`, which are the last results."""
+    """`npu_kv_rmsnorm_rope_cache_v2` on copies of `k_cache`, `ckv_cache`, returned last."""
 
 def npu_layer_norm_eval(
     input: Tensor,
@@ -5188,7 +5188,7 @@ def npu_qkv_rms_norm_rope_cache_functional(
     cache_mode: str = "PA_NZ",
     is_output_qkv: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """`npu_qkv_rms_norm_rope_cache` on copies of `q_out`, `k_cache`, `v_cache`, which are the last results."""
+    """`npu_qkv_rms_norm_rope_cache` on copies of `q_out`, `k_cache`, `v_cache`, returned last."""
 
 def npu_quant_conv2d(
     input: Tensor,
@@ -5787,7 +5787,7 @@ def npu_scatter_list(
     reduce: str = "update",
     axis: int = -2,
 ) -> list[Tensor]:
-    """`npu_scatter_list_` on copies of `self`, which are the last results."""
+    """`npu_scatter_list_` on copies of `self`, returned last."""
 
 def npu_scatter_list_(
     self: Sequence[Tensor],
@@ -5868,7 +5868,7 @@ def npu_scatter_pa_kv_cache_functional(
     seq_lens: Tensor | None = None,
     cache_mode: str | None = "PA_NZ",
 ) -> tuple[Tensor, Tensor]:
-    """`npu_scatter_pa_kv_cache` on copies of `key_cache`, `value_cache`, which are the last results."""
+    """`npu_scatter_pa_kv_cache` on copies of `key_cache`, `value_cache`, returned last."""
 
 class _NpuSelfAttentionPrefixEncoder(Protocol):
     """`_npu_flash_attention_qlens`, with lengths in lists, into a new tensor."""

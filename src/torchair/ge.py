@@ -8,7 +8,7 @@ import enum
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from torch_npu.npu._unavailable import unavailable
+from torch_npu._runtime.absent import unavailable
 
 _Converter = TypeVar("_Converter", bound=Callable[..., Any])
 _NO_ENGINE = "it builds a graph for CANN's Graph Engine, which is not installed"

@@ -129,7 +129,8 @@ def test_one_rank_of_eight(spread, backend, share, tmp_path):
         try:
             layers = [torch.nn.Linear(2048, 2048, bias=False) for _ in range(2)]
             model = spread(torch.nn.Sequential(*layers).npu())
-            train(model, lambda model: model(torch.ones(64, 2048).npu()).sum())
+            rows = 8192  # so that the peak lies in a step, and not before the model is spread
+            train(model, lambda model: model(torch.ones(rows, 2048).npu()).sum())
             names = [None] * 8
             dist.all_gather_object(names, "x" * 2**18)
             dist.barrier()

@@ -98,7 +98,8 @@ def test_onednn(transposes):
 
 @pytest.mark.skipif(CAPABILITY != "AVX512", reason="the other tests have run it")
 def test_the_avx2_build():
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "layout or layers"]
+    files = __file__, __file__.replace("test_products", "test_quantization")
+    command = [sys.executable, "-m", "pytest", "-q", *files, "-k", "layout or layers or int8"]
     done = subprocess.run(
         command, env={**os.environ, "ATEN_CPU_CAPABILITY": "avx2"}, capture_output=True, text=True
     )

@@ -11,7 +11,6 @@ from torch_npu._kernels.cpu import quantization
 
 pytestmark = cpu_backing_only
 has_product_kernel = pytest.mark.skipif(not quantization._HAS_AVX2, reason="needs AVX2")
-instruction_sets = pytest.mark.parametrize("vnni", sorted({False, quantization._HAS_VNNI}))
 
 
 @given(st.data(), st.integers(1, 5), widths, dtypes, st.booleans())
@@ -28,13 +27,12 @@ def test_dynamic_quant_of_extreme_values(dtype, value):
     assert_kernel_matches("npu_dynamic_quant", x, dst_type=torch.int8)
 
 
-def on_the_kernel(vnni, *args, **kwargs):
+def on_the_kernel(*args, **kwargs):
     def moved(value):
         return same_layout_on_npu(value) if isinstance(value, torch.Tensor) else value
 
     before = _kernels.runs["npu_quant_matmul"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(quantization, "_HAS_VNNI", vnni)
         patch.setattr(quantization, "_HAS_AMX", False)
         result = torch_npu.npu_quant_matmul(
             *map(moved, args), **{k: moved(v) for k, v in kwargs.items()}
@@ -48,35 +46,32 @@ sizes = st.integers(1, 70) | st.sampled_from([128, 257, 600])
 
 
 @has_product_kernel
-@instruction_sets
 @given(data=st.data(), m=sizes, k=sizes, n=sizes)
-def test_product_is_exact(vnni, data, m, k, n):
+def test_int8_product_is_exact(data, m, k, n):
     x, w = (data.draw(tensors(shape, torch.int8, std=60)) for shape in [(m, k), (k, n)])
     bias = data.draw(tensors((n,), torch.int32, std=999))
-    y = on_the_kernel(vnni, x, w, torch.ones(1), bias=bias, output_dtype=torch.float32)
+    y = on_the_kernel(x, w, torch.ones(1), bias=bias, output_dtype=torch.float32)
     assert torch.equal(y.double(), x.double() @ w.double() + bias)
 
 
 @has_product_kernel
-@instruction_sets
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("m", [7, 301])
-def test_product_over_several_blocks_with_ragged_edges(vnni, transposed, m):
+def test_int8_product_over_several_blocks_with_ragged_edges(transposed, m):
     x, w = (torch.randint(-128, 128, shape).char() for shape in [(m, 1091), (1091, 531)])
     w = w.T.contiguous().T if transposed else w
-    y = on_the_kernel(vnni, x, w, torch.ones(1), output_dtype=torch.float32)
+    y = on_the_kernel(x, w, torch.ones(1), output_dtype=torch.float32)
     assert torch.equal(y.double(), x.double() @ w.double())
 
 
 @has_product_kernel
-@instruction_sets
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(("a", "b"), [(-128, -128), (127, -128), (127, 127)])
-def test_largest_sums_do_not_saturate(vnni, transposed, a, b):
+def test_largest_int8_sums_do_not_saturate(transposed, a, b):
     k = 2**17 - 2**8
     x, w = torch.full((2, k), a, dtype=torch.int8), torch.full((k, 3), b, dtype=torch.int8)
     w = w.T.contiguous().T if transposed else w
-    y = on_the_kernel(vnni, x, w, torch.ones(1), output_dtype=torch.float32)
+    y = on_the_kernel(x, w, torch.ones(1), output_dtype=torch.float32)
     assert (y.double() == a * b * k).all()
 
 

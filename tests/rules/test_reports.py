@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 LIFTED = "the limit has since been lifted"
-ABSENT = "npu_grouped_matmul_swiglu_quant is not implemented"
 MISSED = {
     "ditorch_74": LIFTED,
     "ms-swift_6684": LIFTED,
@@ -19,8 +18,6 @@ MISSED = {
     "vllm-ascend_4373": LIFTED,
     "vllm-ascend_5602": LIFTED,
     "vllm-ascend_8045": LIFTED,
-    "vllm-ascend_5199": ABSENT,
-    "vllm-ascend_5199_ok": ABSENT,
     "vllm-ascend_11679": "it happens on a 310P in root-complex mode, which has no profile",
 }
 ONE_RANK = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}

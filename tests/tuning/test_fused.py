@@ -79,7 +79,7 @@ def test_a_tile_size_from_the_bank_serves_its_own_call_only(calls, launches, tmp
     x = torch.ones(1, 4, 2, 300).npu()
     torch_npu.fast_gelu(x)
     torch_npu.fast_gelu(x[0])
-    tuned, usual = (constants["BLOCK"] for _, _, constants in launches)
+    tuned, usual = (numbers[-1] for _, numbers, _ in launches)
     assert 2 * tuned == usual
 
 

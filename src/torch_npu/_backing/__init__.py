@@ -11,6 +11,7 @@ from torch_npu._runtime.settings import MAX_DEVICES, Settings, settings
 from torch_npu._runtime.torch_versions import HAS_GPU_ALLOCATOR, require
 
 __all__ = [
+    "DEVICE_TYPES",
     "GPU_RULE",
     "Backing",
     "Off",
@@ -19,6 +20,7 @@ __all__ = [
     "count_gpus",
     "give_up",
     "has_matrix_units",
+    "is_in_device_memory",
 ]
 
 GPU_RULE = (
@@ -26,6 +28,7 @@ GPU_RULE = (
     "process. Set TORCH_NPU_BACKING=cuda or cpu to get the npu device, or off to hide this warning."
 )
 _BY_DEVICE_TYPE = {kind.type: kind() for kind in (Cpu, Cuda)}
+DEVICE_TYPES = tuple(_BY_DEVICE_TYPE)
 _failure: Exception | None = None
 
 
@@ -64,3 +67,8 @@ def give_up(failure: Exception) -> None:
 def backing_of(tensor: torch.Tensor) -> Backing:
     """Whose kernels compute on a tensor, real or fake: its own device's, or those behind npu."""
     return _BY_DEVICE_TYPE.get(tensor.device.type) or backing()
+
+
+def is_in_device_memory(tensor: torch.Tensor) -> bool:
+    """Whether it is a real tensor of a backing device that has memory of its own."""
+    return type(tensor) is torch.Tensor and tensor.is_cuda

@@ -90,12 +90,14 @@ def declare() -> None:
     sys.meta_path.append(_AbsentModules())
     for modules, names, reason in NAMES:
         paths = [f"torch_npu.{module}" for module in modules.split()]
-        refusals = {name: _refusal(f"{paths[0]}.{name}", reason) for name in names.split()}
+        refusals = {name: unavailable(f"{paths[0]}.{name}", reason) for name in names.split()}
         for path in paths:
             wrapt.register_post_import_hook(functools.partial(_add, refusals), path)
 
 
-def _refusal(path: str, reason: str) -> Any:
+def unavailable(path: str, reason: str) -> Any:
+    """A function, or for a capitalized name a class, that raises with its `path` when called."""
+
     def refuse(*args: object, **kwargs: object) -> NoReturn:
         raise NotImplementedError(f"{path} is not available: {reason}.")
 

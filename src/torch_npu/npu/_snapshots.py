@@ -167,7 +167,7 @@ def _snapshot(device: object = None, augment_with_fx_traces: bool = False) -> di
         snapshot: Any = {"segments": history.segments(), "device_traces": traces}
     snapshot |= {"allocator_settings": {}, "external_annotations": []}
     if augment_with_fx_traces:
-        return torch.cuda.memory._augment_memory_snapshot_stack_traces(snapshot)  # type: ignore[return-value]
+        return torch._utils._augment_memory_snapshot_stack_traces(snapshot)  # type: ignore[return-value]
     return snapshot
 
 

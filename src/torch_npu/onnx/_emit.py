@@ -12,7 +12,7 @@ from torch_npu.onnx._nodes import Node, node_for
 
 def emit(op: Operator, arguments: Arguments) -> Any:
     node = node_for(op, arguments)
-    if torch.jit.is_tracing():  # type: ignore[attr-defined]
+    if torch.jit.is_tracing():
         return _Traced.apply(_Call(op, arguments, node), *node.inputs)  # type: ignore[no-untyped-call]
     from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 

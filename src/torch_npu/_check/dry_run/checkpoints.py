@@ -31,7 +31,7 @@ _open, _remove = io.open, os.remove
 def protect(patches: Patches, noted: notes.Notes) -> None:
     files = _Files(noted)
     patches.callback(files.remove_placeholders)
-    for targets, wrapper in {
+    wrappers: dict[str, Callable[..., Any]] = {
         "torch:save torch.serialization:save": files.torch_save,
         "torch:load torch.serialization:load": _torch_load,
         "torch.jit:save": files.torch_jit_save,
@@ -43,7 +43,8 @@ def protect(patches: Patches, noted: notes.Notes) -> None:
         "os:replace os:rename": files.rename,
         "os:remove os:unlink": files.remove,
         "shutil:rmtree": files.remove_tree,
-    }.items():
+    }
+    for targets, wrapper in wrappers.items():
         for target in targets.split():
             patches.wrap(target, wrapper, with_aliases=target.startswith("safetensors"))
 

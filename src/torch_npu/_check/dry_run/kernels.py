@@ -99,7 +99,9 @@ class Kernels:
         if operator.only_keeps_books:
             return None
         if predicates.running:
-            return _refuse_in_predicate() if takes_stand_in else None
+            if takes_stand_in:
+                raise UnknownValueError
+            return None
         with torch._C.DisableTorchFunction():
             return self._plan(operator, arguments, takes_stand_in)
 

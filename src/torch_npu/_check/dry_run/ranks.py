@@ -33,6 +33,7 @@ def play_alone(patches: Patches, world_size: int | None) -> None:
 
     patches.wrap(f"{_C10D}:rendezvous", meet_nobody)
     patches.wrap(f"{_C10D}:_new_process_group_helper", _without_gloo)
+    patches.wrap(f"{_C10D}:ProcessGroup._register_backend", _in_gloos_place)
     patches.wrap(
         "torch_npu.distributed._backend:_start_engine",
         lambda original, store, rank, size, timeout: LoneEngine(rank, size),
@@ -42,11 +43,23 @@ def play_alone(patches: Patches, world_size: int | None) -> None:
 def _without_gloo(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Gloo would wait for the other ranks, so PyTorch's fake backend carries CPU tensors."""
     size, rank, ranks, backend, *rest = args
+    if backend == dist.Backend.UNDEFINED:
+        backend = str(dist.BackendConfig(backend))
     if "gloo" in backend:
         import torch.testing._internal.distributed.fake_pg  # noqa: F401
 
         backend = dist.Backend(backend.replace("gloo", "fake"))
     return original(size, rank, ranks, backend, *rest, **kwargs)
+
+
+def _in_gloos_place(
+    original: Callable[..., None], group: Any, device: Any, kind: Any, backend: Any = None
+) -> None:
+    """A group keeps one backend of each kind, so as a custom one the fake would displace hccl."""
+    if device.type == "cpu" and kind == dist.ProcessGroup.BackendType.CUSTOM:
+        kind = dist.ProcessGroup.BackendType.GLOO
+        group._set_default_backend(kind)
+    original(group, device, kind, backend)
 
 
 class LoneEngine(Engine):

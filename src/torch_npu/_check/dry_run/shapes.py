@@ -87,7 +87,9 @@ def _signature(value: Any) -> Hashable:
         return value.dtype, value.shape, value.stride()
     if isinstance(value, list):
         return tuple(map(_signature, value))
-    return None if isinstance(value, torch.Generator) else (type(value), value)
+    if isinstance(value, torch.Generator):
+        return None
+    return type(value).__name__, value
 
 
 def _to_meta(value: Any) -> Any:

@@ -10,12 +10,12 @@ from torch_npu._kernels.rotary_layout import applies, as_rows, backward_applies
 
 @cpu_kernel("npu_rotary_mul", applies=applies, shortcut="rotary_mul")
 def rotary_mul(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str) -> Any:
-    return simd("rotary", "rotary_mul")(self, r1, r2, rotary_mode, None)
+    return simd("rotary", "rotary_mul")(self, r1, r2, rotary_mode)
 
 
 @cpu_kernel("_rotary_mul_input_backward", applies=applies, shortcut="rotary_mul_back")
 def rotary_mul_input_backward(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str) -> Any:
-    return simd("rotary", "rotary_mul_back")(self, r1, r2, rotary_mode, None)
+    return simd("rotary", "rotary_mul_back")(self, r1, r2, rotary_mode)
 
 
 @cpu_kernel("npu_rotary_mul_backward", applies=backward_applies)

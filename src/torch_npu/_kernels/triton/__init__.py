@@ -25,8 +25,8 @@ BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
 def launch(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -> None:
     """Every kernel starts here, so that the tests can compile each one without a GPU."""
-    compiled = function[grid](*args, **constants)
-    if (launches := noted.get()) is not None:
+    compiled = function[grid](*args, **constants)  # None in Triton's interpreter
+    if compiled and (launches := noted.get()) is not None:
         by_name = (constants[name] for name in function.arg_names[len(args) :])
         launches.append(Launch(_bound(compiled, (*grid, 1, 1)[:3]), [*args, *by_name]))
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
 from torch_npu import _kernels
-from torch_npu._backing import backing_of
+from torch_npu._backing import backing_of, is_in_device_memory
 from torch_npu._runtime.native import core
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -106,8 +106,8 @@ def check_values(holds: Tensor, message: str) -> None:
 
 def asserted_by_kernel(kernel_name: str, tensor: Tensor, *others: Any) -> bool:
     """Launch this assert of the backing's, if it has one for the tensor."""
-    is_real = type(tensor) is Tensor and tensor.is_cuda and core().in_backing_scope()
-    kernel = _kernels.find_kernel(kernel_name, "cuda") if is_real else None
+    is_real = is_in_device_memory(tensor) and core().in_backing_scope()
+    kernel = _kernels.find_kernel(kernel_name, tensor.device.type) if is_real else None
     if kernel is None or not kernel.applies(tensor):
         return False
     kernel.run(tensor, *others)

@@ -24,7 +24,7 @@ def declare_functional(op: Operator) -> None:
         return results if len(results) > 1 else results[0]
 
     names = ", ".join(f"`{name}`" for name in written)
-    reference.__doc__ = f"`{op.name}` on copies of {names}, which are the last results."
+    reference.__doc__ = f"`{op.name}` on copies of {names}, returned last."
     name = op.name[:-1] if op.name.endswith("_") else f"{op.name}_functional"
     types = [*own_results, *written.values()]
     returned = f"({', '.join(types)})" if len(types) > 1 else types[0]

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_npu._aten import override
+from torch_npu._backing import DEVICE_TYPES
 from torch_npu._kernels.attention import FAR, Attended, Attention, Span
 from torch_npu._kernels.dropout import Dropout
 from torch_npu._ops.attention._core import attend, attend_backward, attend_by_tiles
@@ -29,7 +30,7 @@ def _backing_kernel(name: str) -> Callable[[Callable[..., Any]], None]:
                 raise NotImplementedError(f"{name} is implemented for npu tensors only")
             return function(*args, **kwargs)
 
-        for backing in ("cpu", "cuda"):
+        for backing in DEVICE_TYPES:
             override(name, key=backing.upper(), backing=backing)(kernel)
 
     return declare

@@ -1,7 +1,7 @@
 """The driver that libraries ask about the device. It compiles nothing."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import triton
@@ -22,7 +22,9 @@ class _Utilities:
 
 class StandInDriver:
     utils = _Utilities()
-    __getattr__ = staticmethod(no_other_names("triton.runtime.driver.active"))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        no_other_names("triton.runtime.driver.active")(name)
 
     @staticmethod
     def is_active() -> bool:

@@ -140,10 +140,8 @@ Tensor as_rows(Tensor tensor) {
   return tensor.stride(-1) == 1 ? tensor : tensor.contiguous();
 }
 
-// Takes the arguments of npu_rotary_mul, whose `rotate` is None here.
 template <bool kBack>
-Tensor rotary_mul(
-    const Tensor& x, const Tensor& r1, const Tensor& r2, std::string mode, const std::optional<Tensor>&) {
+Tensor rotary_mul(const Tensor& x, const Tensor& r1, const Tensor& r2, std::string mode) {
   return rotary(as_rows(x), as_rows(r1), as_rows(r2), mode == "interleave", kBack).view(x.sizes());
 }
 

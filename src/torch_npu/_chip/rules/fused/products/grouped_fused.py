@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from torch_npu._chip.declaration import rule
 from torch_npu._chip.examples import Call, float32, int8, numbers, ones, with_formats
 from torch_npu._chip.limits import Limits
 from torch_npu._chip.profiles import A2_A3, ALL
@@ -16,6 +17,8 @@ from torch_npu._chip.rules.fused._shared import (
     wrong_groups,
     wrong_shape,
 )
+
+_CAST_TO_NZ = "Turn allow_internal_format on, and cast it with npu_format_cast(weight, 29)."
 
 _swiglu = Limits(
     "grouped-swiglu",
@@ -48,13 +51,42 @@ _swiglu.choices("quant_mode", [0], 2)
 
 @_swiglu.rule(
     "nd",
-    "Turn allow_internal_format on, and cast it with npu_format_cast(weight, 29).",
+    _CAST_TO_NZ,
     {"format": 2},
     source="the npu_grouped_matmul_swiglu_quant_v2 manual; vllm-project/vllm-ascend#4889",
 )
 def _(weight: Sequence[Tensor]) -> bool:
     """npu_grouped_matmul_swiglu_quant_v2 of an int8 weight that is not FRACTAL_NZ"""
-    return weight[0].dtype == torch.int8 and weight[0].dim() == 3 and not is_nz(weight[0])
+    return _is_plain_int8(weight[0])
+
+
+@rule(
+    "grouped-swiglu-v1-nd",
+    operators=["npu_grouped_matmul_swiglu_quant"],
+    chips=A2_A3,
+    kind="refused",
+    source="vllm-project/vllm-ascend#5199",
+    fix=_CAST_TO_NZ,
+    example=Call(
+        with_formats(
+            "weight = torch_npu.npu_format_cast(weight, format)\n"
+            "torch_npu.npu_grouped_matmul_swiglu_quant(x, weight, groups, weight_scale, x_scale)"
+        ),
+        x=int8(8, 128),
+        weight=int8(2, 128, 64),
+        groups=numbers(3, 8),
+        weight_scale=float32(2, 64),
+        x_scale=float32(8),
+        format=29,
+    ).but(format=2),
+)
+def _(weight: Tensor) -> bool:
+    """npu_grouped_matmul_swiglu_quant of an int8 weight that is not FRACTAL_NZ"""
+    return _is_plain_int8(weight)
+
+
+def _is_plain_int8(weight: Tensor) -> bool:
+    return weight.dtype == torch.int8 and weight.dim() == 3 and not is_nz(weight)
 
 
 @_swiglu.rule(
