@@ -8,6 +8,7 @@ from tests.kernels.harness import assert_kernel_matches, dtypes, same_layout_on_
 from tests.support import FLOAT_DTYPES, cpu_backing_only
 from torch_npu import _kernels
 from torch_npu._kernels.cpu import quantization
+from torch_npu._runtime.native import core
 
 pytestmark = cpu_backing_only
 has_product_kernel = pytest.mark.skipif(not quantization._HAS_AVX2, reason="needs AVX2")
@@ -31,6 +32,7 @@ def on_the_kernel(*args, **kwargs):
     def moved(value):
         return same_layout_on_npu(value) if isinstance(value, torch.Tensor) else value
 
+    core().forget_shortcuts()  # a repeat is not counted
     before = _kernels.runs["npu_quant_matmul"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(quantization, "_HAS_AMX", False)
