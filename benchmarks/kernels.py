@@ -2,7 +2,7 @@
 
 The peers are an operator's reference and its `@peer` functions, each as it is and compiled, on
 native CPU tensors. Bandwidth counts each argument and each result once, against `Tensor.copy_`.
-An operator's cases are either too large for the CPU's cache, or about 1 MiB, which it holds.
+Most cases are too large for a core's cache. The norms and activations also have one that it holds.
 """
 
 import statistics

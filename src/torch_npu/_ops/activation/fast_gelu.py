@@ -59,6 +59,7 @@ def _(make: Make) -> Samples:
 @npu_fast_gelu.benchmarks
 def _(make: Make) -> Samples:
     yield Sample(make(2048, 4096))
+    yield Sample(make(64, 4096))
 
 
 @npu_fast_gelu.peer

@@ -69,6 +69,7 @@ def _(make: Make) -> Samples:
 @npu_swiglu.benchmarks
 def _(make: Make) -> Samples:
     yield Sample(make(2048, 2 * 4096))
+    yield Sample(make(32, 2 * 4096))
 
 
 @npu_swiglu.peer

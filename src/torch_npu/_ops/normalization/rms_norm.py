@@ -160,11 +160,13 @@ def _(make: Make) -> Samples:
 @npu_rms_norm.benchmarks
 def _(make: Make) -> Samples:
     yield Sample(make(2048, 4096), make(4096))
+    yield Sample(make(64, 4096), make(4096))
 
 
 @npu_add_rms_norm.benchmarks
 def _(make: Make) -> Samples:
     yield Sample(make(2048, 4096), make(2048, 4096), make(4096))
+    yield Sample(make(32, 4096), make(32, 4096), make(4096))
 
 
 @npu_rms_norm.peer
