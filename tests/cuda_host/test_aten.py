@@ -35,7 +35,8 @@ def test_a_mask_of_the_wrong_shape_is_refused():
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
     "function",
-    [torch.histc, lambda x: x.igamma(x), lambda x: x.igammac(x)],
+    # Without bounds, histc would read them from a kernel that the stub does not run.
+    [lambda x: x.histc(min=0, max=1), lambda x: x.igamma(x), lambda x: x.igammac(x)],
     ids=["histc", "igamma", "igammac"],
 )
 def test_halves_are_widened_where_cuda_has_no_kernel(function, dtype):
