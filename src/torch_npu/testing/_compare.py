@@ -12,6 +12,7 @@ from torch import Tensor
 _NUMERIC = (Tensor, np.ndarray, np.generic, Number)
 _STORAGES = (torch.TypedStorage, torch.UntypedStorage)
 _HALVES = (torch.float16, torch.bfloat16)
+_CHUNK = 2**16  # whole float64 copies of a large tensor took gigabytes
 
 Compare = Callable[[Any, Any], Iterator[str]]
 
@@ -73,19 +74,25 @@ def beyond_relative(
     if torch.equal(a, b):  # the usual case, and many times quicker to tell
         return
     tolerance = half_tolerance if a.dtype in _HALVES else tolerance
-    error = _error(a, b)
-    size = torch.maximum(_wide(a).abs(), _wide(b).abs()).nan_to_num(0, posinf=0)
-    mismatches = min((error > tolerance).sum().item(), (error > tolerance * size).sum().item())
-    allowed = 0 if a.dtype == torch.bool else a.numel() * tolerance
-    if a.dtype == torch.bfloat16:  # no value may be an outlier
-        close = torch.isclose(a, b, rtol=tolerance, atol=tolerance)
-        mismatches, allowed = (~close).sum().item(), 0
-    if not torch.equal(_wide(a).isnan(), _wide(b).isnan()):
-        yield "NaNs are in different places"
-    elif mismatches > allowed:
+    absolute = relative = outliers = 0
+    worst = 0.0
+    for part, twin in zip(a.flatten().split(_CHUNK), b.flatten().split(_CHUNK), strict=True):
+        if not torch.equal(_wide(part).isnan(), _wide(twin).isnan()):
+            yield "NaNs are in different places"
+            return
+        error = _error(part, twin)
+        size = torch.maximum(_wide(part).abs(), _wide(twin).abs()).nan_to_num(0, posinf=0)
+        absolute += int((error > tolerance).sum())
+        relative += int((error > tolerance * size).sum())
+        worst = max(worst, error.max().item())
+        if a.dtype == torch.bfloat16:
+            outliers += int((~torch.isclose(part, twin, rtol=tolerance, atol=tolerance)).sum())
+    mismatches = outliers if a.dtype == torch.bfloat16 else min(absolute, relative)
+    allowed = 0 if a.dtype in (torch.bool, torch.bfloat16) else a.numel() * tolerance
+    if mismatches > allowed:
         yield (
             f"{mismatches} of {a.numel()} values differ by more than {tolerance}, "
-            f"the worst by {error.max().item():.4g}"
+            f"the worst by {worst:.4g}"
         )
 
 
