@@ -17,7 +17,7 @@ from _torch_npu_entry import stand_in_variables
 from torch_npu._check.errors import CheckError
 
 #: `docker stop` kills after 10, and the report has to be out by then.
-_SECONDS_TO_STOP = 7
+_SECONDS_TO_STOP, _SECONDS_TO_DIE = 7, 2
 _SECONDS_BETWEEN_LOOKS = 0.05
 _STDERR = 2
 
@@ -75,18 +75,15 @@ class Program:
 
 def _stop(process: "subprocess.Popen[bytes]") -> int:
     # A shell passes no signal on. A process group would, but takes the terminal from the program.
-    descendants = psutil.Process(process.pid).children(recursive=True)
-    process.terminate()
-    for descendant in descendants:
-        with contextlib.suppress(psutil.Error):
-            descendant.terminate()
-    deadline = time.monotonic() + _SECONDS_TO_STOP
-    while time.monotonic() < deadline and (process.poll() is None or any(map(_lives, descendants))):
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
-    process.kill()
-    for descendant in descendants:
-        with contextlib.suppress(psutil.Error):
-            descendant.kill()
+    program = psutil.Process(process.pid)
+    family = [program, *program.children(recursive=True)]
+    for number, seconds in ((signal.SIGTERM, _SECONDS_TO_STOP), (signal.SIGKILL, _SECONDS_TO_DIE)):
+        for member in family:
+            with contextlib.suppress(psutil.Error):
+                member.send_signal(number)
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and any(map(_lives, family)):
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
     return process.wait()
 
 
