@@ -1,11 +1,12 @@
 """The time and host memory of `torch-npu check --dry-run` on full-size models"""
 
 import json
-import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
+from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks._timing import print_header, print_row
@@ -17,13 +18,17 @@ ROWS = {
 }
 
 
+def _usage_of(command: list[str]) -> resource.struct_rusage:
+    subprocess.run(command, stdout=subprocess.DEVNULL)
+    return resource.getrusage(resource.RUSAGE_CHILDREN)
+
+
 def _measure(name: str, words: list[str], report: Path) -> None:
     command = [sys.executable, "-c", "import _torch_npu_entry as entry; entry.main()", "check"]
     start = time.perf_counter()
-    check = subprocess.Popen(
-        [*command, "--dry-run", f"--json={report}", *words], stdout=subprocess.DEVNULL
-    )
-    _, _, usage = os.wait4(check.pid, 0)  # it covers the checked program too
+    # A child starts with its parent's peak memory, so its parent must be a small process.
+    with get_context("spawn").Pool(1) as small:
+        usage = small.apply(_usage_of, [[*command, "--dry-run", f"--json={report}", *words]])
     wall = time.perf_counter() - start
     found = json.loads(report.read_text())
     if found["program_status"]:

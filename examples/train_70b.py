@@ -19,7 +19,7 @@ config = LlamaConfig(
     use_cache=False,
 )
 model = AutoModelForCausalLM.from_config(config).train()
-model.gradient_checkpointing_enable()
+model.activation_checkpointing_enable()
 for module in [*model.model.layers, model]:
     fully_shard(module, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
 optimizer = torch.optim.AdamW(model.parameters())

@@ -88,7 +88,7 @@ def test_onednn(transposes):
     left, right = (
         x.T if flip else x for x, flip in zip(torch.randn(2, 300, 300), transposes, strict=True)
     )
-    core().route_products(None, True)
+    core().route_products(None, 96, 300)
     try:
         assert "mkldnn::_linear_pointwise" in operators_of(lambda: left.npu() @ right.npu())
         assert_product_matches(left, right, torch.randn(300))

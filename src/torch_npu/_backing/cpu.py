@@ -30,7 +30,7 @@ class Cpu(Backing):
 
     def start(self) -> None:
         is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-        core().route_products(_load_product_kernel if is_x86 else None, _onednn_beats_mkl())
+        core().route_products(_load_product_kernel if is_x86 else None, *_rows_that_beat_mkl())
 
     def device(self, npu: int) -> torch.device:
         return torch.device("cpu")
@@ -91,11 +91,14 @@ def _load_product_kernel() -> bool:
     return True
 
 
-def _onednn_beats_mkl() -> bool:
-    """MKL uses AVX-512 only on Intel's CPUs. On a Zen 5 that halves its float32 products."""
+def _rows_that_beat_mkl() -> tuple[int, int]:
+    """Up to how many rows our kernel, and then oneDNN, is faster in float32, as measured."""
     is_amd = "AMD" in cpu_capabilities().get("cpu_name", "")
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return is_amd and has_both and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if not (is_amd and has_both):
+        return 96, 0
+    # MKL uses AVX-512 only on Intel's CPUs. On a Zen 5 that halves its float32 products.
+    return (96, 2**62) if torch.backends.cpu.get_cpu_capability() == "AVX512" else (384, 160)
 
 
 def _dense(matrix: Tensor) -> Tensor:

@@ -18,9 +18,10 @@ from torch.utils._pytree import tree_leaves
 from torch_npu._backing import backing
 from torch_npu._check.ignores import Ignores
 from torch_npu._check.locations import ForwardLines, Location, current_location
-from torch_npu._check.memory import CapacityWatcher, DryRunNote, MemoryProfile
+from torch_npu._check.memory import DryRunNote, MemoryProfile
 from torch_npu._check.ordering import OrderWatcher
 from torch_npu._check.report import EXAMPLES_KEPT, Finding
+from torch_npu._check.watcher import Watcher
 from torch_npu._chip import verdicts
 from torch_npu._chip.declaration import Rule
 from torch_npu._runtime.observers import set_observer
@@ -36,12 +37,13 @@ class Recorder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.forward_lines = ForwardLines()
+        order = OrderWatcher(
+            lambda: self.forward_lines.of_running_node() or current_location(), verdicts.report
+        )
         #: Entered in this order once the rules are armed, and left in reverse.
         self.watchers: list[contextlib.AbstractContextManager[Any]] = [
-            OrderWatcher(
-                lambda: self.forward_lines.of_running_node() or current_location(), verdicts.report
-            ),
-            CapacityWatcher(self.forward_lines, self.save_if_due, self.record),
+            order,
+            Watcher(self.forward_lines, order.host_calls, self.save_if_due, self.record),
         ]
         #: Asked at each save. A watcher that follows allocations sets it.
         self.memory_profile: Callable[[], MemoryProfile | None] = lambda: None
@@ -125,6 +127,7 @@ class Recorder:
 
     def _note_use(self, *call: object) -> None:
         """Saves at once, since `os._exit` or a kill may come before the next save is due."""
+        set_observer("first use", None)
         if not self._used_npu:
             self._used_npu = True
             self.save()
@@ -137,6 +140,8 @@ class Recorder:
         self._used_npu = False
         self._next_save = 0.0
         self._lock: threading.RLock = threading.RLock()
+        if verdicts.recorder == self.record:  # in a fork, which has a first use of its own
+            set_observer("first use", self._note_use)
 
 
 def record_this_process(recorder: Recorder) -> None:

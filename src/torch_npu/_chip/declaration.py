@@ -20,7 +20,7 @@ ANY = "*"
 EVENTS = {
     "hccl::tensors": ("call", "tensors", "any_order"),
     "hccl::reduction": ("call", "tensor", "kind"),
-    "python::call": ("function", "args", "result", "computed"),
+    "python::call": ("function", "args", "result"),
 }
 
 
@@ -31,6 +31,8 @@ class When(NamedTuple):
     rank_above: int = 2**62
     casts_to: Sequence[torch.dtype] = ()
     channels_last: bool = False
+    sparse: bool = False
+    formats: Sequence[int] = ()
 
 
 class Renamed(NamedTuple):

@@ -97,7 +97,13 @@ def _screen(bindings: list[Binding]) -> Any:
         rank_above=min(when.rank_above for when in whens),
         casts_to=[dtype for when in whens for dtype in when.casts_to],
         channels_last=any(when.channels_last for when in whens),
+        sparse=any(when.sparse for when in whens),
+        formats=[format for when in whens for format in when.formats],
     )
+
+
+def is_armed(event: str) -> bool:
+    return event in _bindings
 
 
 def judge(operator: str, arguments: Mapping[str, Any], computes: bool = False) -> list[Rule]:

@@ -9,7 +9,8 @@ import torch
 from torch_npu._runtime.native import core
 
 #: Gets the operator's schema and all of its arguments. What it raises stops the operator.
-Observer = Callable[[torch.FunctionSchema, list[Any]], None]
+#: It may return False to say that it need not see that operator again.
+Observer = Callable[[torch.FunctionSchema, list[Any]], bool | None]
 
 _observers: dict[str, Observer] = {}
 
@@ -23,9 +24,9 @@ def set_observer(name: str, observer: Observer | None) -> None:
     core().observe(_notify if _observers else None)
 
 
-def _notify(operator: str, arguments: list[Any]) -> None:
-    for observer in tuple(_observers.values()):
-        observer(schema_of(operator), arguments)
+def _notify(operator: str, arguments: list[Any]) -> bool:
+    answers = [observer(schema_of(operator), arguments) for observer in tuple(_observers.values())]
+    return any(answer is not False for answer in answers)
 
 
 @functools.cache

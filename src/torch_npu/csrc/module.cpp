@@ -35,19 +35,25 @@ TORCH_PYTHON_API c10::IValue toIValue(py::handle, const c10::TypePtr&, std::opti
 namespace npu {
 namespace {
 
-// Calls `function` with the operator's name and a list of its arguments. The result is leaked,
-// since another thread may be inside it when it is replaced.
+// Calls `function` with the operator's name and a list of its arguments, until it returns False for
+// that operator. The result is leaked, since another thread may be inside it when it is replaced.
 const Observer* observer_for(const std::optional<py::function>& function) {
   if (!function) {
     return nullptr;
   }
-  return new Observer([function = *function](const auto& op, auto arguments) {
+  auto* unwanted = new std::unordered_set<c10::OperatorName>;
+  return new Observer([function = *function, unwanted](const auto& op, auto arguments) {
     const py::gil_scoped_acquire gil;
+    if (unwanted->contains(op.operator_name())) {
+      return;
+    }
     py::list values;
     for (const c10::IValue& argument : arguments) {
       values.append(torch::jit::toPyObject(argument));
     }
-    function(c10::toString(op.operator_name()), values);
+    if (function(c10::toString(op.operator_name()), values).ptr() == Py_False) {
+      unwanted->insert(op.operator_name());
+    }
   });
 }
 
@@ -178,11 +184,13 @@ void bind_screens(py::module_& module) {
   py::class_<Screen>(module, "Screen")
       .def(
           py::init([as_set](bool every_call, const DtypeList& dtypes, int64_t rank_above,
-                            const DtypeList& casts_to, bool channels_last) {
-            return Screen{every_call, as_set(dtypes), rank_above, as_set(casts_to), channels_last};
+                            const DtypeList& casts_to, bool channels_last, bool sparse,
+                            const std::vector<int64_t>& formats) {
+            return Screen{
+                every_call, as_set(dtypes), rank_above, as_set(casts_to), channels_last, sparse, formats};
           }),
           py::arg("every_call"), py::arg("dtypes"), py::arg("rank_above"), py::arg("casts_to"),
-          py::arg("channels_last"));
+          py::arg("channels_last"), py::arg("sparse"), py::arg("formats"));
   py::enum_<Verdict>(module, "Verdict")
       .value("passed", Verdict::kPassed)
       .value("refused", Verdict::kRefused)
@@ -402,8 +410,9 @@ PYBIND11_MODULE(npu_core, module) {
       py::arg("backing"), py::arg("device_count"), py::arg("capacity"),
       py::arg("slow_half"), py::arg("slow_bfloat16"), py::arg("overridden"), py::arg("traits"),
       py::arg("any_device"));
-  module.def("route_products", [](std::optional<py::function> load_kernel, bool onednn_beats_blas) {
-    product_policy.onednn_beats_blas = onednn_beats_blas;
+  module.def("route_products", [](std::optional<py::function> load_kernel, int64_t linear_rows, int64_t onednn_rows) {
+    product_policy.most_linear_rows = linear_rows;
+    product_policy.most_onednn_rows = onednn_rows;
     if (load_kernel) {
       product_policy.load_kernel = [load = load_kernel->release()] {
         const py::gil_scoped_acquire gil;

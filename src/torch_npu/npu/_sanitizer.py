@@ -1,5 +1,6 @@
 """Upstream's stream sanitizer: what `torch-npu check` finds about streams, in an ordinary run."""
 
+import contextlib
 import warnings
 
 from torch.cuda._sanitizer import CUDASanitizerErrors, SynchronizationError
@@ -20,20 +21,24 @@ class NPUSanitizerErrors(CUDASanitizerErrors):
 
 class NPUSanitizer:
     def __init__(self) -> None:
-        self._watcher: OrderWatcher | None = None
+        self._watching: contextlib.ExitStack | None = None
 
     @property
     def enabled(self) -> bool:
-        return self._watcher is not None
+        return self._watching is not None
 
     @enabled.setter
     def enabled(self, on: bool) -> None:
-        if on and self._watcher is None:
-            self._watcher = OrderWatcher(current_location, _complain)
-            self._watcher.__enter__()
-        elif not on and self._watcher is not None:
-            watcher, self._watcher = self._watcher, None
-            watcher.__exit__(None, None, None)
+        if on and self._watching is None:
+            self._watching, order = (
+                contextlib.ExitStack(),
+                OrderWatcher(current_location, _complain),
+            )
+            self._watching.enter_context(order)
+            self._watching.enter_context(order.host_calls)
+        elif not on and self._watching is not None:
+            watching, self._watching = self._watching, None
+            watching.close()
 
     def enable(self) -> None:
         self.enabled = True

@@ -9,17 +9,18 @@ from torch_npu._runtime import trace
 
 
 class OrderWatcher:
-    """While it is entered, calls `report` with a rule's id and what breaks it."""
+    """While it is entered, calls `report` with a rule's id and what breaks it.
+
+    It learns of the host's calls only through `host_calls`, which its owner enters or tells.
+    """
 
     def __init__(self, locate: Locate, report: Callable[[str, str], None]) -> None:
         self._races = Races(locate, report)
-        self._host_calls = HostCalls(self._races)
+        self.host_calls = HostCalls(self._races)
 
     def __enter__(self) -> None:
         trace.listen(self._races)
-        self._host_calls.__enter__()  # type: ignore[no-untyped-call]
 
     def __exit__(self, *exception: Any) -> None:
-        self._host_calls.__exit__(*exception)  # type: ignore[no-untyped-call]
         trace.stop_listening(self._races)
         self._races.pinned.clear()

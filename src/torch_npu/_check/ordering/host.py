@@ -53,11 +53,15 @@ class HostCalls(TorchFunctionMode):
         result = func(*args, **kwargs) if kwargs else func(*args)
         if torch.compiler.is_dynamo_compiling():
             return result
+        return self.follow(func, args, kwargs or {}, result)
+
+    def follow(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
+        """Judges a call that has been made, and returns what its caller should get."""
         if func is Tensor.numpy:
             return self._watch(result, args[0])
         if self.races.pinned:
             with torch._C.DisableTorchFunction():
-                self._judge(getattr(func, "__name__", ""), args, kwargs or {}, result)
+                self._judge(getattr(func, "__name__", ""), args, kwargs, result)
         return result
 
     def _watch(self, array: np.ndarray, tensor: Tensor) -> np.ndarray:

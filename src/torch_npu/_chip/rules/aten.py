@@ -1,6 +1,6 @@
 """The shapes and options that a chip's kernels for PyTorch's own operators refuse."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -152,24 +152,19 @@ def _(operator: str) -> str:
     return f"{operator}, which only the 950 has"
 
 
-#: `check` itself looks for sparse tensors in these: a rule would be shown every dense product too.
-PRODUCTS = frozenset(aten("mm addmm bmm mv"))
-
-
-def has_sparse(arguments: Iterable[Any]) -> bool:
-    return any(isinstance(x, Tensor) and x.layout != torch.strided for x in arguments)
-
-
 @rule(
     "sparse-compute",
-    operators=aten("_sparse_sparse_matmul _sparse_softmax _sparse_log_softmax sparse_mask"),
+    operators=aten(
+        "mm addmm bmm mv _sparse_sparse_matmul _sparse_softmax _sparse_log_softmax sparse_mask"
+    ),
     kind="refused",
     source="Ascend/pytorch, csrc/aten/VariableFallbackKernel.cpp",
     fix="Use a dense tensor, or index_select and index_add_.",
     example=Example(
         "torch.sparse.softmax(torch.eye(2).to_sparse().npu(), 0)", "torch.eye(2).npu().softmax(0)"
     ),
+    when=When(sparse=True),
 )
 def _(arguments: Mapping[str, Any]) -> bool:
     """a product, softmax or mask of a sparse tensor"""
-    return has_sparse(arguments.values())
+    return any(isinstance(x, Tensor) and x.layout != torch.strided for x in arguments.values())

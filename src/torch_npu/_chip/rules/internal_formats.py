@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_npu._chip import chosen_chip
 from torch_npu._chip.binding import overloads_of
-from torch_npu._chip.declaration import rule
+from torch_npu._chip.declaration import When, rule
 from torch_npu._chip.examples import Call, with_formats
 from torch_npu._chip.formats import Format, format_of, has_aclnn_product
 from torch_npu._chip.profiles import FROM_910B
@@ -21,6 +21,7 @@ _CAST = (
     "x = torch_npu.npu_format_cast(ones(32, 32), format)\n"
 )
 _PRODUCTS = ["aten::mm", "aten::bmm"]
+_INTERNAL = When(formats=[format for format in Format if format.is_internal])
 
 
 class _BaseFormatsOnly:
@@ -48,6 +49,7 @@ def _internal_format(tensors: Iterable[Tensor]) -> Format | None:
     source="Ascend/op-plugin, config/op_plugin_functions.yaml; ultralytics/ultralytics#22270",
     fix=_FIX,
     example=Call(_CAST + "torch._foreach_norm([x])", format=2).but(format=29),
+    when=_INTERNAL,
 )
 def _(operator: str, arguments: Mapping[str, Any]) -> object:
     """an internal format in an operator that has only an aclnn kernel, such as the foreach ones"""
@@ -66,6 +68,7 @@ def _(operator: str, arguments: Mapping[str, Any]) -> object:
     source="Ascend/pytorch, csrc/aten/ops/op_api/CopyKernelOpApi.cpp",
     fix="Copy in the ND format, and cast the result.",
     example=Call(_CAST + "x.copy_(ones(32, 32))", format=2).but(format=29),
+    when=_INTERNAL,
 )
 def _(self: Tensor, src: Tensor) -> bool:
     """copy_ to an npu from or into a tensor that has an internal format"""
@@ -80,6 +83,7 @@ def _(self: Tensor, src: Tensor) -> bool:
     source="Ascend/op-plugin, DO_MATMUL_COMPATIBILITY in utils/op_api_common.h",
     fix="Cast only the weight to FRACTAL_NZ.",
     example=Call(_CAST + "x @ ones(32, 32)", format=2).but(format=29),
+    when=_INTERNAL,
 )
 def _(self: Tensor, mat2: Tensor) -> bool:
     """a matrix product with an internal format, other than FRACTAL_NZ on the right"""
@@ -97,6 +101,7 @@ def _(self: Tensor, mat2: Tensor) -> bool:
         with_formats("F.linear(ones(2, 32), torch_npu.npu_format_cast(ones(rows, 32), 29))"),
         rows=2,
     ).but(rows=1),
+    when=_INTERNAL,
 )
 def _(self: Tensor, mat2: Tensor) -> bool:
     """a matrix product with a FRACTAL_NZ weight of one row or one column"""

@@ -24,7 +24,7 @@ bool is_dense_matrix(const Tensor& tensor, at::ScalarType dtype) {
 int64_t most_rows_for_our_kernel(const Tensor& right) {
   const bool is_linear = right.stride(1) != 1;
   if (right.scalar_type() == at::kFloat) {
-    return is_linear ? 96 : 8;
+    return is_linear ? product_policy.most_linear_rows : 8;
   }
   return !is_slow_in(right.scalar_type()) ? 8 : is_linear ? 384 : 16;
 }
@@ -71,7 +71,7 @@ bool run_product(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
     kernel.callBoxed(stack);
     return true;
   }
-  if (dtype == at::kFloat && product_policy.onednn_beats_blas &&
+  if (dtype == at::kFloat && left.size(0) <= product_policy.most_onednn_rows &&
       at::globalContext().userEnabledMkldnn() && left.size(0) * right.numel() >= kLeastWorkForOneDnn) {
     static const auto kernel = operator_named("mkldnn::_linear_pointwise");
     torch::jit::drop(stack, arguments.size());

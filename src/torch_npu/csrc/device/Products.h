@@ -11,7 +11,9 @@ namespace npu {
 struct ProductPolicy {
   // Makes `npu_cpu::matmul` exist, or returns false. Empty where that kernel is not wanted.
   std::function<bool()> load_kernel;
-  bool onednn_beats_blas = false; // in float32
+  // For float32: the tallest input of a linear layer that our kernel takes, and of the remaining
+  // products the tallest left operand for which oneDNN beats the BLAS.
+  int64_t most_linear_rows = 0, most_onednn_rows = 0;
 };
 inline ProductPolicy product_policy;
 

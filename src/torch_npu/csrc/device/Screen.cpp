@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <mutex>
 
+#include "Allocator.h"
 #include "Registration.h"
 #include "Relabel.h"
+#include "Sparse.h"
 #include "TorchVersions.h"
 
 namespace npu {
@@ -23,12 +25,24 @@ Screen every_operator;
 std::mutex screens_mutex;
 auto& screen_entries = *new std::unordered_map<c10::OperatorName, ScreenEntry>;
 
+bool has_one_of(const std::vector<int64_t>& formats, const at::Tensor& tensor) {
+  if (formats.empty() || !tensor.has_storage()) {
+    return false;
+  }
+  const Allocation* allocation = find_allocation(tensor.storage().data_ptr());
+  return allocation && std::ranges::count(formats, allocation->format);
+}
+
 bool holds_unusual_tensor(const Screen& screen, const c10::IValue& value) {
   if (value.isTensor()) {
     const at::Tensor& tensor = value.toTensor();
-    return (on_npu(tensor) || !tensor.defined()) &&
-        (screen.dtypes[static_cast<size_t>(tensor.scalar_type())] ||
-         (tensor.defined() && tensor.dim() > screen.rank_above));
+    const bool has_dtype = screen.dtypes[static_cast<size_t>(tensor.scalar_type())];
+    if (!tensor.defined()) {
+      return has_dtype;
+    }
+    return on_npu(tensor) &&
+        (has_dtype || tensor.dim() > screen.rank_above || (screen.sparse && is_sparse(tensor)) ||
+         has_one_of(screen.formats, tensor));
   }
   return value.isTensorList() && std::ranges::any_of(value.toListRef(), [&](const auto& item) {
            return holds_unusual_tensor(screen, item);

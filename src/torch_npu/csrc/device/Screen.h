@@ -21,6 +21,8 @@ struct Screen {
   int64_t rank_above = std::numeric_limits<int64_t>::max();
   Dtypes casts_to;
   bool channels_last = false;
+  bool sparse = false;
+  std::vector<int64_t> formats; // of an npu tensor's storage
 };
 
 enum class Verdict { kPassed, kRefused, kCastsToFloat };

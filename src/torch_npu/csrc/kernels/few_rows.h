@@ -57,8 +57,9 @@ class DotProducts {
   }
 
  private:
-  static constexpr int kStreams = 4;
-  static constexpr int kMostRows = Vec::size() == 8 ? 2 : 4; // whose sums fit in the registers
+  // Their sums fit in the registers, beside a vector of each stream and one of a row.
+  static constexpr int kStreams = Vec::size() == 8 ? 3 : 4;
+  static constexpr int kMostRows = 4;
   static constexpr int64_t kBytesAhead = 1024;
 
   template <int Columns>
@@ -69,11 +70,8 @@ class DotProducts {
         multiply<Rows, Columns>(row, column, apart);
       }
     };
-    take.template operator()<kMostRows>();
-    if constexpr (kMostRows == 4) {
-      take.template operator()<3>(), take.template operator()<2>();
-    }
-    take.template operator()<1>();
+    take.template operator()<kMostRows>(), take.template operator()<3>();
+    take.template operator()<2>(), take.template operator()<1>();
   }
 
   template <int Rows, int Columns>
@@ -89,18 +87,24 @@ class DotProducts {
       total = Vec(0.f);
     }
     for_packs(0, depth_, [&](int64_t i, auto count) {
+      const auto add_half = [&](Vec Pack::* half) {
+        Vec weights[Columns];
+#pragma GCC unroll 4
+        for (int c = 0; c < Columns; ++c) {
+          weights[c] = load_shuffled(right + c * apart * stride + i, count).*half;
+        }
+#pragma GCC unroll 16
+        for (int j = 0; j < Rows * Columns; ++j) {
+          const Vec values = load(left + j / Columns * pitch + i, Whole{}).*half;
+          sums[j] = at::vec::fmadd(values, weights[j % Columns], sums[j]);
+        }
+      };
 #pragma GCC unroll 4
       for (int c = 0; c < Columns; ++c) {
         prefetch(wanted + c * apart * stride);
-        const Pack weights = load_shuffled(right + c * apart * stride + i, count);
-#pragma GCC unroll 4
-        for (int r = 0; r < Rows; ++r) {
-          const Pack values = load(left + r * pitch + i, Whole{});
-          Vec& total = sums[r * Columns + c];
-          total = at::vec::fmadd(values.low, weights.low, total);
-          total = at::vec::fmadd(values.high, weights.high, total);
-        }
       }
+      add_half(&Pack::low);
+      add_half(&Pack::high);
       wanted += step;
     });
 #pragma GCC unroll 16

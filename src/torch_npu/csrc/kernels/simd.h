@@ -108,6 +108,11 @@ inline Pack load(const T* data, Count count) {
       return {Vec::loadu(data, count), Vec(0.f)};
     }
     return {Vec::loadu(data), Vec::loadu(data + Vec::size(), count - Vec::size())};
+  } else if constexpr (std::is_same_v<Count, Whole> && Vec::size() >= 8) {
+    Pack pack; // x86 widens straight from memory, which is faster than splitting a register
+    at::vec::load_to_float(data, pack.low);
+    at::vec::load_to_float(data + Vec::size(), pack.high);
+    return pack;
   } else {
     const auto [low, high] = at::vec::convert_to_float<T>(at::vec::Vectorized<T>::loadu(data, count));
     return {low, high};
