@@ -14,6 +14,7 @@ from benchmarks._timing import medians, print_header, print_row
 
 Step = Callable[[], object]
 _PROMPT, _NEW_TOKENS = 128, 8
+_ROUNDS = dict(zip(_llamas.NAMES, (15, 3), strict=True))
 
 
 def _tokens(model: Any, count: int) -> torch.Tensor:
@@ -66,9 +67,7 @@ def main(only: str) -> None:
                 plain = _llamas.load(name, dtype)
                 ours = copy.deepcopy(plain).npu()
                 for row, (step, count) in rows.items():
-                    _compare(
-                        row, step(plain), step(ours), count, 5 if name == _llamas.NAMES[0] else 3
-                    )
+                    _compare(row, step(plain), step(ours), count, _ROUNDS[name])
                 del plain, ours
                 torch.npu.empty_cache()
     for name, make in _OTHERS.items():

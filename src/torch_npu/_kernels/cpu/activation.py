@@ -14,9 +14,13 @@ def fast_gelu(self: Tensor) -> Any:
     return simd("activation", "fast_gelu")(self)
 
 
-@cpu_kernel("npu_fast_gelu_backward", applies=lambda grad, self: vectorizable(self, grad))
+@cpu_kernel(
+    "npu_fast_gelu_backward",
+    applies=lambda grad, self: vectorizable(self, grad),
+    shortcut="fast_gelu_backward",
+)
 def fast_gelu_backward(grad: Tensor, self: Tensor) -> Any:
-    return simd("activation", "fast_gelu_backward")(grad.contiguous(), self.contiguous())
+    return simd("activation", "fast_gelu_backward")(grad, self)
 
 
 @cpu_kernel("npu_swiglu", applies=lambda self: vectorizable(self), shortcut="swiglu")
@@ -25,8 +29,9 @@ def swiglu(self: Tensor, dim: int) -> Any:
 
 
 @cpu_kernel(
-    "npu_swiglu_backward", applies=lambda grad_output, self: vectorizable(self, grad_output)
+    "npu_swiglu_backward",
+    applies=lambda grad_output, self: vectorizable(self, grad_output),
+    shortcut="swiglu_backward",
 )
 def swiglu_backward(grad_output: Tensor, self: Tensor, dim: int) -> Any:
-    backward = simd("activation", "swiglu_backward")
-    return backward(grad_output.contiguous(), self.contiguous(), dim % self.dim())
+    return simd("activation", "swiglu_backward")(grad_output, self, dim)

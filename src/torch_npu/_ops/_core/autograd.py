@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_leaves
 
 from torch_npu._chip.scope import unjudged
+from torch_npu._chip.tensors import tensors_in
 from torch_npu._ops._core.declaration import Arguments, Operator, parameters_of
 from torch_npu._runtime.native import core
 from torch_npu._runtime.torch_versions import any_requires_grad, device_index
@@ -119,9 +120,9 @@ def _function_for(op: Operator) -> type[torch.autograd.Function]:
         flat = call.flatten_results(results)
         results = call.as_tuple(results)
         constant = [r for index, r in enumerate(results) if index not in op.differentiable]
-        ctx.mark_non_differentiable(*(t for t in tree_leaves(constant) if isinstance(t, Tensor)))
+        ctx.mark_non_differentiable(*tensors_in(constant))
 
-        kept, ctx.kept_layout = tree_flatten({name: results[i] for name, i in kept_results.items()})
+        kept = [results[index] for index in kept_results.values()]
         ctx.kept_numbers = [None if isinstance(item, Tensor) else item for item in kept]
         ctx.save_for_backward(*tensors, *(t if isinstance(t, Tensor) else None for t in kept))
         ctx.call = call
@@ -142,7 +143,7 @@ def _function_for(op: Operator) -> type[torch.autograd.Function]:
             op.gradient_formula,
             {
                 **call.arguments_with(saved[:count]),
-                **tree_unflatten(kept, ctx.kept_layout),
+                **dict(zip(kept_results, kept, strict=True)),
                 **{f"grad{index}": grad for index, grad in enumerate(grads)},
                 "grad": grads[0],
                 "needs_grad": {

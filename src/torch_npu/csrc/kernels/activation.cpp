@@ -1,4 +1,4 @@
-// Fast GELU and SwiGLU. The backward functions take contiguous tensors.
+// Fast GELU and SwiGLU.
 #include "simd.h"
 
 namespace npu::simd {
@@ -22,7 +22,8 @@ Tensor fast_gelu(const Tensor& strided) {
   return output;
 }
 
-Tensor fast_gelu_backward(const Tensor& grad, const Tensor& input) {
+Tensor fast_gelu_backward(const Tensor& strided_grad, const Tensor& strided) {
+  const Tensor grad = strided_grad.contiguous(), input = strided.contiguous();
   Tensor grad_input = input.new_empty(input.sizes());
   dispatch(input, [&]<typename T>() {
     const T* dy = grad.const_data_ptr<T>();
@@ -41,7 +42,7 @@ Tensor fast_gelu_backward(const Tensor& grad, const Tensor& input) {
 
 // Seen as rows of 2 * width elements, the input holds a row of gates and then a row of values.
 int64_t half_row_width(const Tensor& input, int64_t dim) {
-  return c10::size_from_dim_(dim, input.sizes()) / 2;
+  return c10::size_from_dim_(c10::maybe_wrap_dim(dim, input.dim()), input.sizes()) / 2;
 }
 
 Tensor swiglu(const Tensor& strided, int64_t dim) {
@@ -66,7 +67,8 @@ Tensor swiglu(const Tensor& strided, int64_t dim) {
   return output;
 }
 
-Tensor swiglu_backward(const Tensor& grad, const Tensor& input, int64_t dim) {
+Tensor swiglu_backward(const Tensor& strided_grad, const Tensor& strided, int64_t dim) {
+  const Tensor grad = strided_grad.contiguous(), input = strided.contiguous();
   Tensor grad_input = input.new_empty(input.sizes());
   const int64_t width = half_row_width(input, dim);
   dispatch(input, [&]<typename T>() {

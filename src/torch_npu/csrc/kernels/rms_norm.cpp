@@ -65,7 +65,7 @@ std::tuple<Tensor, Tensor, Tensor> add_rms_norm(
 
 // Returns the gradients of the input, to which `grad_sum` is added, and of gamma. All tensors are
 // contiguous, and gamma and rstd are float32.
-std::tuple<Tensor, Tensor> rms_norm_backward(
+std::tuple<Tensor, Tensor> gradients(
     const Tensor& grad,
     const std::optional<Tensor>& grad_sum,
     const Tensor& input,
@@ -106,12 +106,23 @@ std::tuple<Tensor, Tensor> rms_norm_backward(
   return {grad_input, partials.sum(0).view(gamma.sizes())};
 }
 
+std::tuple<Tensor, Tensor> rms_norm_backward(
+    const Tensor& dy, const Tensor& x, const Tensor& gamma, const Tensor& rstd) {
+  return gradients(dy.contiguous(), std::nullopt, x.contiguous(), floats(gamma), floats(rstd));
+}
+
+std::tuple<Tensor, Tensor> add_rms_norm_backward(
+    const Tensor& dy, const Tensor& dsum, const Tensor& x, const Tensor& gamma, const Tensor& rstd) {
+  return gradients(dy.contiguous(), dsum.contiguous(), x.contiguous(), floats(gamma), floats(rstd));
+}
+
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(npu_cpu, library) {
   library.def("rms_norm", &rms_norm);
   library.def("add_rms_norm", &add_rms_norm);
   library.def("rms_norm_backward", &rms_norm_backward);
+  library.def("add_rms_norm_backward", &add_rms_norm_backward);
 }
 
 } // namespace npu::simd
