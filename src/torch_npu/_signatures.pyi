@@ -5777,7 +5777,10 @@ def npu_rotated_overlaps(self: Tensor, query_boxes: Tensor, trans: bool = False)
 def npu_scaled_masked_softmax(
     x: Tensor, mask: Tensor, scale: int | float = 1, fixed_triu_mask: bool = False
 ) -> Tensor:
-    """Return softmax(x * scale) over the last dimension, with -10000 where `mask` is true."""
+    """Return softmax(x * scale) over the last dimension, with -10000 where `mask` is true.
+
+    With `fixed_triu_mask`, a causal mask takes the place of `mask`.
+    """
 
 def npu_scatter_list(
     self: Sequence[Tensor],

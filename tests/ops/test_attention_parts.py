@@ -53,8 +53,8 @@ def test_scaled_masked_softmax():
     )
     low = 1 / (1 + torch.e)
     assert_near(output, torch.tensor([[low, 0, 1 - low], [1 / 3] * 3]))
-    with pytest.raises(NotImplementedError, match="fixed_triu_mask"):
-        torch_npu.npu_scaled_masked_softmax(output, mask.npu(), 1, True)
+    causal = torch_npu.npu_scaled_masked_softmax(torch.ones(2, 3).npu(), mask.npu(), 1, True)
+    assert_near(causal, torch.tensor([[1, 0, 0], [0.5, 0.5, 0]]))
 
 
 def test_windows_repeat_their_masks_over_the_batch():

@@ -25,14 +25,24 @@ def softmax_gradient(grad: Tensor, probabilities: Tensor, dim: int = -1) -> Tens
     return product - probabilities * product.sum(dim, keepdim=True)
 
 
+def _hidden(x: Tensor, mask: Tensor, fixed_triu_mask: bool) -> Tensor:
+    return mask.new_ones(x.shape[-2:]).triu(1) if fixed_triu_mask else mask
+
+
 @operator(
     "npu_scaled_masked_softmax(Tensor x, Tensor mask, Scalar scale=1, bool fixed_triu_mask=False)"
     " -> Tensor",
     differentiable=[0],
 )
-def npu_scaled_masked_softmax(x: Tensor, mask: Tensor, scale: float) -> Tensor:
-    """Return softmax(x * scale) over the last dimension, with -10000 where `mask` is true."""
-    return (widen(x) * scale).masked_fill(mask, _HIDDEN_SCORE).softmax(-1).to(x.dtype)
+def npu_scaled_masked_softmax(
+    x: Tensor, mask: Tensor, scale: float, fixed_triu_mask: bool
+) -> Tensor:
+    """Return softmax(x * scale) over the last dimension, with -10000 where `mask` is true.
+
+    With `fixed_triu_mask`, a causal mask takes the place of `mask`.
+    """
+    hidden = _hidden(x, mask, fixed_triu_mask)
+    return (widen(x) * scale).masked_fill(hidden, _HIDDEN_SCORE).softmax(-1).to(x.dtype)
 
 
 @npu_scaled_masked_softmax.check
@@ -43,13 +53,15 @@ def _(x: Tensor, mask: Tensor) -> None:
 
 
 @npu_scaled_masked_softmax.gradient
-def _(grad: Tensor, result: Tensor, mask: Tensor, scale: float) -> Arguments:
-    return {"x": (softmax_gradient(grad, result) * scale).masked_fill(mask, 0).to(result.dtype)}
+def _(grad: Tensor, result: Tensor, mask: Tensor, scale: float, fixed_triu_mask: bool) -> Arguments:
+    hidden = _hidden(result, mask, fixed_triu_mask)
+    return {"x": (softmax_gradient(grad, result) * scale).masked_fill(hidden, 0).to(result.dtype)}
 
 
 @npu_scaled_masked_softmax.samples
 def _(make: Make) -> Samples:
     yield Sample(make(2, 2, 3, 4), make.integers(2, 1, 3, 4, high=2).bool(), 0.5)
+    yield Sample(make(1, 2, 3, 3), make.integers(1, 1, 3, 3, high=2).bool(), 0.5, True)
 
 
 @operator(

@@ -14,7 +14,7 @@ softmax = Limits.of(
 )
 softmax.size("x", -1, 32, 4096, 32)
 softmax.size("x", -2, 32, 4096, 32)
-softmax.choices("fixed_triu_mask", [False], True)
+# The manual allows no `fixed_triu_mask`, but MindSpeed sets it by default.
 
 # Upstream falls back to plain operators for other sizes.
 Limits.of(
