@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen2Config
 
 QUESTION = {"role": "user", "content": "Name a river."}
 ANSWER = {"role": "assistant", "content": "The Volga flows south."}
-STEPS = 20
+STEPS = 60
 ARGUMENTS = f"""--max_steps {STEPS} --learning_rate 1e-2 --lr_scheduler_type constant
 --per_device_train_batch_size 1 --gradient_accumulation_steps 1 --report_to none --output_dir out"""
 COMMANDS = {
@@ -51,10 +51,12 @@ def main(trainer: str) -> None:
     with watch:
         runpy.run_module(module, run_name="__main__", alter_sys=True)
 
-    model = AutoModelForCausalLM.from_pretrained(min(Path("out").rglob("*.safetensors")).parent)
+    saved = min(Path("out").rglob("*.safetensors")).parent
+    # ms-swift has patched the model's class, which no longer runs on the CPU.
+    model = AutoModelForCausalLM.from_pretrained(saved).to("npu")
     prompt = tokenizer.apply_chat_template(
         [QUESTION], add_generation_prompt=True, return_tensors="pt"
-    )
+    ).to("npu")
     length = len(tokenizer.encode(ANSWER["content"]))
     answer = tokenizer.decode(model.generate(**prompt, max_new_tokens=length)[0, -length:])
     print(f"{trainer}: trained on {devices}, and the saved model answers {answer!r}")
