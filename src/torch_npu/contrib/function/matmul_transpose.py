@@ -1,8 +1,5 @@
 """The product of queries and keys."""
 
-from torch import Tensor
+from torch_npu.contrib.function._matmul_transpose import MatmulApply
 
-
-def matmul_transpose(tensor1: Tensor, tensor2: Tensor) -> Tensor:
-    """Return tensor1 @ tensor2.mT."""
-    return tensor1 @ tensor2.mT
+matmul_transpose = MatmulApply.apply
