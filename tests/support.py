@@ -33,6 +33,11 @@ def tensors_in(values):
     return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
 
 
+def printed(done):
+    """The lines of a process's output, but for those that some versions of Gloo add."""
+    return [line for line in done.stdout.splitlines() if not line.startswith("[Gloo]")]
+
+
 def run_python(code, check=True, **variables):
     """Run `code` in a new process. A variable set to None is removed from its environment."""
     environment = {k: v for k, v in {**os.environ, **variables}.items() if v is not None}

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from tests.support import cpu_backing_only, run_python
+from tests.support import cpu_backing_only, printed, run_python
 from torch_npu._runtime.deferred import Deferred
 
 # Runs each of `cases` in a child of a process that has not used the device.
@@ -29,7 +29,7 @@ for case in {cases!r}:
 
 
 def outcomes(cases):
-    lines = run_python(IN_FRESH_CHILDREN.format(cases=list(cases))).stdout.splitlines()
+    lines = printed(run_python(IN_FRESH_CHILDREN.format(cases=list(cases))))
     return dict(zip(cases, lines, strict=True))
 
 

@@ -4,7 +4,7 @@ import importlib.metadata
 
 import torch
 
-from tests.support import run_python
+from tests.support import printed, run_python
 
 
 def test_importing_torch_starts_the_device_and_nothing_heavy():
@@ -36,7 +36,7 @@ def test_without_a_core_the_import_works_and_a_use_gives_the_cause(tmp_path):
         import pytest, torch, torch_npu
         from transformers.utils import is_torch_npu_available
         assert not torch.npu.is_available() and not is_torch_npu_available()
-        assert torch.accelerator.current_accelerator() is None
+        assert str(torch.accelerator.current_accelerator()) != "npu"
         for use in (torch.ones(1).npu, torch.nn.ReLU().npu, torch.npu.current_stream):
             with pytest.raises(RuntimeError, match="no npu device: CXX names 'no-such-c'"):
                 use()
@@ -84,7 +84,7 @@ def test_no_visible_devices_leaves_the_cpu_working():
         x.npu()
     """
     done = run_python(code, check=False, ASCEND_RT_VISIBLE_DEVICES="")
-    assert done.stdout == "trained\n"
+    assert printed(done) == ["trained"]
     assert "ASCEND_RT_VISIBLE_DEVICES must not be empty" in done.stderr
 
 

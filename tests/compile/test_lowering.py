@@ -44,7 +44,11 @@ class Backend:
 def backend():
     torch.compiler.reset()
     # Tracing Inductor's own attention patterns would take most of these tests' time.
-    with torch._inductor.config.patch(use_joint_graph_passes=False, pattern_matcher=False):
+    config = torch._inductor.config
+    passes = [
+        name for name in ("use_joint_graph_passes", "pattern_matcher") if hasattr(config, name)
+    ]
+    with config.patch(dict.fromkeys(passes, False)):
         yield Backend()
 
 

@@ -178,6 +178,8 @@ def saving_and_copying():
 
 
 def distributed_checkpoint():
+    # Torch 2.9 writes through another loader where there is a device, and only one of them warns.
+    warnings.filterwarnings("ignore", "TypedStorage is deprecated")
     _start_group()
     source, target = _model().state_dict(), _model().state_dict()
     dcp.save(source, checkpoint_id="now")
@@ -209,7 +211,8 @@ def exporting():
 
 
 def block_mask():
-    return create_block_mask(lambda b, h, q, k: q >= k, None, None, 256, 256).to_dense()
+    where = {"device": "cpu"} if torch.__version__ < "2.10" else {}  # its default was "cuda"
+    return create_block_mask(lambda b, h, q, k: q >= k, None, None, 256, 256, **where).to_dense()
 
 
 def profiling():

@@ -45,7 +45,7 @@ def run(exported, inputs):
     assert {node.domain for node in exported.graph.node} <= {""}
     session = onnxruntime.InferenceSession(exported.SerializeToString())
     feeds = {
-        slot.name: inputs[int(slot.name.removeprefix("input"))].cpu().numpy()
+        slot.name: inputs[int(slot.name.removeprefix("input").removesuffix("_orig"))].cpu().numpy()
         for slot in session.get_inputs()
     }
     return [torch.from_numpy(result) for result in session.run(None, feeds)]

@@ -8,6 +8,7 @@ import re
 from typing import TypeVar
 
 import click
+import torch
 
 import torch_npu
 from torch_npu.cli import cli
@@ -42,7 +43,7 @@ def public_objects():
                 continue
             is_defined_here = getattr(value, "__module__", None) == module.__name__
             is_gathered = hasattr(module, "__path__") and is_ours(value)
-            is_operator = hasattr(value, "op_overloads")
+            is_operator = isinstance(value, torch._ops.OpOverloadPacket)
             is_found = not name.startswith("_") and (is_defined_here or is_gathered)
             is_constant = module is torch_npu and isinstance(value, int) and name[0] != "_"
             if name in listed or is_found or is_operator or is_constant:
@@ -59,13 +60,13 @@ def members(cls):
 
 def call_forms(value):
     """For each overload its parameters: `*name` is keyword-only, and `name=` may be left out."""
-    if hasattr(value, "op_overloads"):
+    if isinstance(value, torch._ops.OpOverloadPacket):
         return [
             [
                 "*" * a.kwarg_only + a.name + "=" * a.has_default_value()
-                for a in op._schema.arguments
+                for a in getattr(value, overload)._schema.arguments
             ]
-            for op in value.op_overloads()
+            for overload in value.overloads()
         ]
     own = value.__init__ if inspect.isclass(value) else value
     if not (inspect.isfunction(own) and is_ours(own)):

@@ -98,7 +98,7 @@ def test_a_bank_is_found_and_used_on_the_machine_that_wrote_it(tmp_path):
     name, capability = machine["hardware"].rsplit(", ", 1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "__version__", machine["torch"])
-        patch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name})
+        patch.setattr("torch_npu._backing.cpu.cpu_capabilities", lambda: {"cpu_name": name})
         patch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
         routes = bank.Bank(path.parent).load()
     assert {call.describe(): tuple(route) for call, route in routes.items()} == {

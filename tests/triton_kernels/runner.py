@@ -18,6 +18,9 @@ from torch_npu._kernels.attention import FORWARD
 from torch_npu._ops import OPERATORS
 from torch_npu._ops._core.declaration import call_by_name
 from torch_npu._ops._core.samples import Make
+from torch_npu._stand_ins.triton.arithmetic import mend_loop_bounds
+
+mend_loop_bounds()
 
 
 def all_cases(dtype):

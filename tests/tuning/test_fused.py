@@ -52,6 +52,10 @@ def launches(calls, monkeypatch):
 
     monkeypatch.setattr(KernelInterface, "__getitem__", spy)
     if BACKING == "cpu":
+        pytest.importorskip("triton", "3.5")
+        from torch_npu._stand_ins.triton.arithmetic import mend_loop_bounds
+
+        mend_loop_bounds()
         core().forget_shortcuts()
         find = registration._tuned_kernel
         monkeypatch.setattr(registration, "_tuned_kernel", lambda op, _: find(op, "cuda"))

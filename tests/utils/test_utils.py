@@ -68,9 +68,18 @@ def test_hifloat8_codes_can_stand_for_another_dtype():
     assert (values.dtype, values.tolist()) == (torch.float16, [1.5, -2])
 
 
+class TwoLayers(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = torch.nn.Linear(2, 3), torch.nn.Linear(3, 1)
+
+    def forward(self, x):
+        return self.second(self.first(x))
+
+
 def test_a_pipeline_has_its_stages():
-    model = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Linear(3, 1)).npu()
-    split = {"1": torch.distributed.pipelining.SplitPoint.BEGINNING}
+    model = TwoLayers().npu()
+    split = {"second": torch.distributed.pipelining.SplitPoint.BEGINNING}
     x = torch.ones(4, 2, device="npu")
     pipe = pipeline(model, (x,), split_spec=split)
     assert pipe.num_stages == 2

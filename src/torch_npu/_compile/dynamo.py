@@ -7,6 +7,7 @@ import torch
 from torch._dynamo.device_interface import DeviceInterface, register_interface_for_device
 
 from torch_npu import npu
+from torch_npu._runtime.torch_versions import TRACES_ANY_CURRENT_STREAM
 
 
 class NpuInterface(DeviceInterface):
@@ -52,7 +53,10 @@ def _register() -> None:
         npu.get_device_properties,
     ):
         torch._dynamo.assume_constant_result(query)
-    torch._dynamo.substitute_in_graph(npu.current_stream)(_current_stream)
+    if TRACES_ANY_CURRENT_STREAM:
+        torch._dynamo.substitute_in_graph(npu.current_stream)(_current_stream)
+    else:
+        torch._dynamo.allow_in_graph(npu.current_stream)
     torch._dynamo.register_backend(_inductor_backend("default"), name="npu")
     torch._dynamo.register_backend(_inductor_backend("reduce-overhead"), name="npugraphs")
     torch._dynamo.register_backend(_npugraph_ex, name="npugraph_ex")

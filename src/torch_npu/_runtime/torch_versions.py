@@ -26,6 +26,7 @@ HAS_GPU_ALLOCATOR = _VERSION >= (2, 9)  # that C++ can reach without CUDA's head
 HAS_INDUCTOR_TAGS = _VERSION >= (2, 9)  # which keep an operator's strides, and split CUDA graphs
 HAS_GROUP_SPLITS = _VERSION >= (2, 9)  # for backends other than NCCL
 HAS_METADATA_HOOKS = _VERSION >= (2, 9)  # through which checkpoints keep formats
+TRACES_ANY_CURRENT_STREAM = _VERSION >= (2, 10)  # before, Dynamo knows each device's own function
 
 
 def require(feature: bool, what: str) -> None:

@@ -1,5 +1,6 @@
 """bfloat16 and float8. The interpreter keeps their bits in integers, and would compute on those."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -88,7 +89,20 @@ def _folding(apply: Callable[..., Any]) -> Callable[..., Any]:
     return fold
 
 
+@functools.cache
+def mend_loop_bounds() -> None:
+    """Up to Triton 3.6, the interpreter reads them in a way that NumPy 2.4 refuses."""
+    prepare = interpreter._patch_lang_tensor
+
+    def prepare_and_mend(tensor: Any, *scope: Any) -> None:
+        prepare(tensor, *scope)
+        tensor.__index__ = lambda self: int(self.handle.data.item())
+
+    interpreter._patch_lang_tensor = prepare_and_mend
+
+
 def install() -> None:
+    mend_loop_bounds()
     builder = interpreter.InterpreterBuilder
     typed_like = {"unary_op": 0, "binary_op": 0, "ternary_op": 2, "create_fma": 2, "create_dot": 2}
     for name, operand in typed_like.items():

@@ -4,6 +4,7 @@ The kernel runs once as in the interpreter, with a builder that writes code inst
 If anything fails in that run, the interpreter takes the kernel, and raises if it is at fault.
 """
 
+import contextlib
 import ctypes
 import functools
 import inspect
@@ -106,14 +107,14 @@ def _source(kernel: Any, parameters: tuple[Parameter, ...]) -> str:
         return Call(program, function.fn, _bound(function.fn, args, kwargs), is_kernel=False).run()
 
     # Triton's language is bound to this very builder for good.
-    builder, changes = interpreter.interpreter_builder, interpreter._LangPatchScope()
-    try:
-        changes.set_attr(builder, "__class__", Emitter)
-        changes.set_attr(interpreter.InterpretedFunction, "__call__", call)
-        changes.set_attr(
-            interpreter.ReduceScanOpInterface, "apply", lambda *args: builder.fold(*args)
-        )
+    builder = interpreter.interpreter_builder
+    with contextlib.ExitStack() as undo:
+        for owner, name, value in (
+            (builder, "__class__", Emitter),
+            (interpreter.InterpretedFunction, "__call__", call),
+            (interpreter.ReduceScanOpInterface, "apply", lambda *args: builder.fold(*args)),
+        ):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
         Call(program, kernel, names, is_kernel=True).run()
-    finally:
-        changes.restore()
     return program.source()
