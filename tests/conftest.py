@@ -21,7 +21,8 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 # Torch 2.7 has no CUDA backing, and its Triton is too old for the stand-in.
-collect_ignore = ["triton_kernels", "stand_ins/test_triton.py"] if torch.__version__ < "2.9" else []
+NEED_TRITON = ["triton_kernels", "kernels/test_cuda_libraries.py", "stand_ins/test_triton.py"]
+collect_ignore = NEED_TRITON if torch.__version__ < "2.9" else []
 
 
 @pytest.hookimpl(wrapper=True)
