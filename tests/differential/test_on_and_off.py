@@ -7,6 +7,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import torch
+
 from tests.support import cpu_backing_only
 
 ON = {"TORCH_NPU_BACKING": "cpu", "ASCEND_RT_VISIBLE_DEVICES": "0"}
@@ -42,7 +44,9 @@ def test_cpu_programs_give_identical_results_and_warnings(tmp_path):
         (device_when_on, on), (device_when_off, off) = runs
     assert (device_when_on, device_when_off) == (True, False)
     # The full sweep guesses at configurations and inputs, and not every guess can run.
-    names = [name for name in off if not (name.startswith("sweep-") and "error" in off[name])]
+    # Nor can a CUDA build of torch run each of the others by itself, if it has no GPU.
+    may_fail = {name for name in off if name.startswith("sweep-") or torch.version.cuda}
+    names = [name for name in off if not (name in may_fail and "error" in off[name])]
     print(f"compared {len(names)} of {len(off)} programs")
     assert len(names) > len(off) / 3
     faults = [

@@ -211,8 +211,7 @@ def exporting():
 
 
 def block_mask():
-    where = {"device": "cpu"} if torch.__version__ < "2.10" else {}  # its default was "cuda"
-    return create_block_mask(lambda b, h, q, k: q >= k, None, None, 256, 256, **where).to_dense()
+    return create_block_mask(lambda b, h, q, k: q >= k, None, None, 256, 256).to_dense()
 
 
 def profiling():

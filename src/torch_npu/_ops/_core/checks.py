@@ -76,9 +76,19 @@ def check_shape(name: str, tensor: Tensor | None, shape: Sequence[int]) -> None:
         fail(f"{name} must have shape {list(shape)}, but got {list(tensor.shape)}")
 
 
+def _is_known(fact: Any) -> bool:
+    """False for a fact about a traced size that depends on data, which no tracer can decide."""
+    if isinstance(fact, bool):
+        return fact
+    from torch.fx.experimental import symbolic_shapes  # it imports SymPy
+
+    return not symbolic_shapes.has_free_unbacked_symbols(fact) and bool(fact)
+
+
 def check_broadcasts(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
     sizes = zip(reversed(tensor.shape), reversed(shape), strict=False)
-    if tensor.dim() > len(shape) or any(size != 1 and size != full for size, full in sizes):
+    clashes = (_is_known(size != 1) and _is_known(size != full) for size, full in sizes)
+    if tensor.dim() > len(shape) or any(clashes):
         fail(f"{name} must broadcast to shape {list(shape)}, but got {list(tensor.shape)}")
 
 

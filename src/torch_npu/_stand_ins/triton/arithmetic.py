@@ -101,8 +101,20 @@ def mend_loop_bounds() -> None:
     interpreter._patch_lang_tensor = prepare_and_mend
 
 
+def _taking_bools(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Triton 3.6 gives a bool argument 32 bits, and then refuses it."""
+
+    def converted(argument: Any) -> Any:
+        if not isinstance(argument, bool):
+            return convert(argument)
+        return tl.tensor(TensorHandle(np.array([argument]), tl.int1), tl.int1)
+
+    return converted
+
+
 def install() -> None:
     mend_loop_bounds()
+    interpreter._implicit_cvt = _taking_bools(interpreter._implicit_cvt)
     builder = interpreter.InterpreterBuilder
     typed_like = {"unary_op": 0, "binary_op": 0, "ternary_op": 2, "create_fma": 2, "create_dot": 2}
     for name, operand in typed_like.items():
