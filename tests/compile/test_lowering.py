@@ -44,11 +44,11 @@ class Backend:
 def backend():
     torch.compiler.reset()
     # Tracing Inductor's own attention patterns would take most of these tests' time.
+    # Where those passes cannot be turned off, they must at least leave random operators alone.
     config = torch._inductor.config
-    passes = [
-        name for name in ("use_joint_graph_passes", "pattern_matcher") if hasattr(config, name)
-    ]
-    with config.patch(dict.fromkeys(passes, False)):
+    can_skip = hasattr(config, "use_joint_graph_passes")
+    passes = {"use_joint_graph_passes": False} if can_skip else {"fallback_random": True}
+    with config.patch(pattern_matcher=False, **passes):
         yield Backend()
 
 

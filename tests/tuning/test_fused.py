@@ -39,9 +39,10 @@ def calls(tmp_path):
 @pytest.fixture
 def launches(calls, monkeypatch):
     """Makes the operators use their Triton kernels, and lists the geometry of each launch."""
-    from triton.runtime.jit import KernelInterface
+    from triton.runtime import interpreter, jit
 
-    seen, launcher = [], KernelInterface.__getitem__
+    kernels = interpreter.InterpretedFunction if BACKING == "cpu" else jit.KernelInterface
+    seen, launcher = [], kernels.__getitem__
 
     def spy(function, grid):
         def run(*args, **constants):
@@ -50,7 +51,7 @@ def launches(calls, monkeypatch):
 
         return run
 
-    monkeypatch.setattr(KernelInterface, "__getitem__", spy)
+    monkeypatch.setattr(kernels, "__getitem__", spy)
     if BACKING == "cpu":
         pytest.importorskip("triton", "3.5")
         from torch_npu._stand_ins.triton.arithmetic import mend_loop_bounds

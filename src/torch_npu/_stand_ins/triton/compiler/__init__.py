@@ -45,7 +45,7 @@ def launch(executor: Any, args: Any, kwargs: Any) -> bool:
         return False
     if compiled is None:
         return False
-    for hook in executor.pre_run_hooks:
+    for hook in getattr(executor, "pre_run_hooks", ()):  # since Triton 3.6
         hook(*args, **known)
     grid = executor.grid(arguments) if callable(executor.grid) else executor.grid
     compiled(packed, *map(int, grid), *[1] * (3 - len(grid)))

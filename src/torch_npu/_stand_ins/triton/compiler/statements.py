@@ -98,13 +98,15 @@ class Call:
 
     def run(self) -> Any:
         language = interpreter._patch_lang(self._function)
+        usual_truth, tl.tensor.__bool__ = tl.tensor.__bool__, _truth
         try:
-            language.set_attr(tl.tensor, "__bool__", _truth)
             self._run(_body_of(self._function))
         except _Return as returned:
             return returned.args[0]
         finally:
-            language.restore()
+            tl.tensor.__bool__ = usual_truth
+            if language:  # Triton 3.5 leaves its changes in place
+                language.restore()
 
     def _namespace(self) -> Names:
         outer = vars(interpreter) | _BUILTINS | self._function.__globals__
