@@ -113,7 +113,12 @@ def test_recurrent_networks(kind, packed, options):
 
     def run(device):
         network = place(module, device)
-        return outcome(network, place([x], device), network.parameters())
+
+        def call(x):
+            output, state = network(x)
+            return tuple(output) if packed else output, state  # old pytrees do not look inside
+
+        return outcome(call, place([x], device), network.parameters())
 
     assert_same(run("npu"), run("cpu"))
 

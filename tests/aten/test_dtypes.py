@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from tests.support import needs_torch
+
 HALVES = [torch.float16, torch.bfloat16]
 
 
@@ -86,6 +88,7 @@ def test_other_errors_stay_as_they_are():
 
 
 @pytest.mark.parametrize("dtype", HALVES)
+@needs_torch("2.9", "products have no out_dtype")
 def test_products_with_a_float32_result(dtype):
     x = torch.randn(2, 3, 3, device="npu").to(dtype)
     wide = x.float()

@@ -12,7 +12,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 from tests.aten.database import outcome, place
 from tests.aten.test_databases import FULL
-from tests.support import BACKING
+from tests.support import BACKING, needs_torch
 from torch_npu._aten import policy
 from torch_npu._runtime.native.cache import ensure_built
 from torch_npu._runtime.native.targets import Target
@@ -86,6 +86,7 @@ def test_type_promotion_comes_before_widening():
 
 
 @pytest.mark.skipif(BACKING != "cpu", reason="the library has only a CPU kernel")
+@needs_torch("2.9", "a missing dtype has no error class of its own")
 def test_another_librarys_operator_is_widened_only_if_it_lacks_the_dtype():
     source = Path(__file__).with_name("other_library.cpp")
     torch.ops.load_library(ensure_built(Target("other_library", ((source,),), (), ())))

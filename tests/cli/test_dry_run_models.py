@@ -87,6 +87,13 @@ def test_the_peak_and_the_findings_are_those_of_a_real_run(program, tmp_path):
     assert dry_findings == real_findings != set()
 
 
+def test_attention_with_dropout_has_a_backward_pass(tmp_path):
+    with checked(tmp_path / "dry", dry=True):
+        x = torch.randn(4, 8, 2048, 64, device="npu", requires_grad=True)
+        torch.nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.1).sum().backward()
+        assert x.grad.shape == x.shape
+
+
 def test_pretrained_weights_stay_on_disk(tmp_path):
     from transformers import AutoModelForCausalLM
 

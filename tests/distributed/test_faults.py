@@ -146,7 +146,10 @@ def _outlive_a_rank(rank, size, store, how):
         dist.barrier()
 
 
-@pytest.mark.parametrize(("how", "code"), [("dies", -signal.SIGKILL), ("stalls", 0)])
+STALLS = pytest.param("stalls", 0, marks=needs_torch("2.9", "a group has no set_timeout"))
+
+
+@pytest.mark.parametrize(("how", "code"), [("dies", -signal.SIGKILL), STALLS])
 def test_a_lost_rank_gives_the_others_an_error(how, code, tmp_path):
     assert run_ranks(_outlive_a_rank, 2, tmp_path, how) == [0, code]
 

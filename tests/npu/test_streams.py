@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from tests.support import cpu_backing_only
+from tests.support import cpu_backing_only, needs_torch
 
 
 def test_a_stream_block_restores_the_device_and_both_streams():
@@ -56,6 +56,7 @@ def test_events_measure_milliseconds():
     assert 9 <= start.elapsed_time(end) <= (time.perf_counter() - before) * 1000
 
 
+@needs_torch("2.9", "any event can be timed")
 def test_events_refuse_what_they_cannot_time():
     untimed, timed = torch.npu.Event(), torch.npu.Event(enable_timing=True)
     with pytest.raises((ValueError, RuntimeError), match="record"):

@@ -4,6 +4,7 @@ import io
 
 import onnx
 import onnxruntime
+import pytest
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
@@ -36,6 +37,8 @@ def calls_of(op):
 def export(model, inputs, dynamo=True, **options):
     options["input_names"] = [f"input{index}" for index in range(len(inputs))]
     if dynamo:
+        if torch.__version__ < "2.9":
+            pytest.skip("before torch 2.9, only the TorchScript exporter works")
         return torch.onnx.export(model, inputs, dynamo=True, verbose=False, **options).model_proto
     torch.onnx.export(model, inputs, file := io.BytesIO(), dynamo=False, **options)
     return onnx.load_from_string(file.getvalue())

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import torch_npu
 from tests.ops.moe_support import on_npu
-from tests.support import cpu_backing_only, move
+from tests.support import cpu_backing_only, move, needs_torch
 
 
 def with_rows(cache, slots, rows):
@@ -103,7 +103,13 @@ def test_kv_rmsnorm_rope_cache(mode, index, slots):
         assert_close(cache.cpu(), laid_out(with_rows(before, slots, rows.flatten(0, 2))))
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        torch.no_grad,
+        pytest.param(torch.inference_mode, marks=needs_torch("2.9", "its tracer refuses this")),
+    ],
+)
 def test_compiled_code_keeps_a_write_that_the_schema_leaves_out(mode):
     def write(*arguments):
         torch_npu.npu_kv_rmsnorm_rope_cache(*arguments, cache_mode="PA")

@@ -9,6 +9,7 @@ from torch_npu._backing.cuda import Cuda
 from torch_npu._chip import dtype_numbers
 from torch_npu._ops._lib import elements, products, scales
 from torch_npu._ops._lib.elements import E1M2, E2M1, HIFLOAT8, INT4, INT32, decode, encode
+from torch_npu._runtime.torch_versions import FLOAT4_DTYPES
 
 
 def test_dtype_constants_have_upstreams_numbers():
@@ -18,7 +19,7 @@ def test_dtype_constants_have_upstreams_numbers():
 
 def test_dtype_numbers_are_pytorchs():
     for number, name in dtype_numbers.NAMES.items():
-        if number < 256:
+        if number < 256 and (name != "float4_e2m1fn_x2" or FLOAT4_DTYPES):
             assert torch.ops.aten.add.int(getattr(torch, name), 0) == number
 
 

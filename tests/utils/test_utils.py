@@ -87,7 +87,7 @@ def test_a_pipeline_has_its_stages():
 
 
 def test_the_environment_report(monkeypatch):
-    monkeypatch.setattr("torch.utils.collect_env.run", lambda command: (1, "", ""))  # pip is slow
+    monkeypatch.setattr("torch.utils.collect_env.run", lambda command: (0, "", ""))  # pip is slow
     lines = collect_env.get_pretty_env_info().splitlines()
     assert {f"torch_version: {torch.__version__}", "cann_version: not known"} <= set(lines)
 

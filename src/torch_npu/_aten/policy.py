@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from torch_npu._runtime.torch_versions import NEED_LONG_INDICES
+
 Trait = Literal[
     "metadata_only",  # reads no element, so the CPU's kernel serves the npu tensor as it is
     "forwarded_whole",  # a composite that runs as one call on the backing device
@@ -105,7 +107,8 @@ TABLE = (
     Row("integers", "hardsigmoid hardsigmoid_ histc normal_"),
     Row(
         "indices",
-        """index_copy index_copy_ index_fill_ put_ take kthvalue median nanmedian sort topk
+        f"""{NEED_LONG_INDICES}
+        index_copy index_copy_ index_fill_ put_ take kthvalue median nanmedian sort topk
         _cummax_helper _cummin_helper nll_loss_forward nll_loss_backward nll_loss2d_forward
         nll_loss2d_backward multi_margin_loss multi_margin_loss_backward
         multilabel_margin_loss_forward multilabel_margin_loss_backward max_unpool2d max_unpool3d

@@ -144,6 +144,16 @@ def _device_index(index: int) -> Iterator[None]:
 device_index = torch.accelerator.device_index if _VERSION >= (2, 9) else _device_index
 
 
+def is_async(options: Any) -> bool:
+    """Whether a collective's caller will wait for it later. Torch 2.7 seldom says, and waits."""
+    return getattr(options, "asyncOp", True)
+
+
+FLOAT4_DTYPES = (torch.float4_e2m1fn_x2,) if _VERSION >= (2, 9) else ()
+#: Since then, PyTorch's own kernels of these take int32 indices.
+NEED_LONG_INDICES = "" if _VERSION >= (2, 9) else "gather scatter scatter_ scatter_add scatter_add_"
+
+
 def float4() -> torch.dtype:
     require(_VERSION >= (2, 9), "A result of dtype torch.float4_e2m1fn_x2")
     return torch.float4_e2m1fn_x2

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from torch_npu._runtime.native import core, hccl
+from torch_npu._runtime.torch_versions import is_async
 from torch_npu._runtime.untraced import keep_untraced
 from torch_npu.distributed import _algorithms as algorithms
 from torch_npu.distributed._checks import (
@@ -66,8 +67,8 @@ class Calls:
     def barrier(self, options: Any) -> dist.Work:
         self._collectives += 1
         has_timeout = options.timeout > timedelta(0)
-        transfer = self.engine.barrier(options.device_ids, not (options.asyncOp or has_timeout))
-        transfer = self._traced(transfer, [], [], is_done=not options.asyncOp)
+        transfer = self.engine.barrier(options.device_ids, not (is_async(options) or has_timeout))
+        transfer = self._traced(transfer, [], [], is_done=not is_async(options))
         if has_timeout:
             transfer.wait(options.timeout)
         return self._work(transfer, [], [])
@@ -267,9 +268,11 @@ class Calls:
         self, run: Algorithm, outputs: Tensors, inputs: Tensors, options: Any, writes: bool = True
     ) -> dist.Work:
         self._collectives += 1
-        transfer = self.engine.collective(run, _twins(outputs), _twins(inputs), not options.asyncOp)
+        transfer = self.engine.collective(
+            run, _twins(outputs), _twins(inputs), not is_async(options)
+        )
         written, read = (outputs, inputs) if writes else ([], outputs)
-        transfer = self._traced(transfer, written, read, is_done=not options.asyncOp)
+        transfer = self._traced(transfer, written, read, is_done=not is_async(options))
         return self._work(transfer, outputs, inputs)
 
     def _traced(

@@ -18,6 +18,7 @@ import torch
 
 from torch_npu._runtime import trace
 from torch_npu._runtime.native import core
+from torch_npu._runtime.torch_versions import memory_stats
 from torch_npu.npu.devices import device_count, init
 
 Context = Literal["state", "alloc", "all"] | None
@@ -68,9 +69,7 @@ class _History(trace.Listener):
         for device in range(device_count()):
             # What only C++ holds, such as tensors that autograd saved before the recording began.
             seen = sum(block.size for block in blocks if block.device == device)
-            total = torch._C._accelerator_getDeviceStats(device)["allocated_bytes"]["all"][
-                "current"
-            ]
+            total = memory_stats(device)["allocated_bytes"]["all"]["current"]
             if total > seen:
                 blocks.append(_Block(device, 0, self.next_address, total - seen, []))
         return [_segment(block) for block in blocks]

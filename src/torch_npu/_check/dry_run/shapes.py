@@ -53,7 +53,7 @@ def _infer(name: str, arguments: Arguments, written: list[str]) -> Shapes | None
         name, on_meta = "aten::convolution", {key: on_meta[key] for key in _CONVOLUTION.split()}
     operator = overload_of(name)
     try:
-        returned = operator(**on_meta)
+        returned = _OUR_OWN.get(name, operator)(**on_meta)
     except Exception:  # meta kernels raise all kinds, and the real one will say it better
         return None
     count = len(operator._schema.returns)
@@ -65,6 +65,25 @@ def _infer(name: str, arguments: Arguments, written: list[str]) -> Shapes | None
     places = {id(target): place for place, target in enumerate(targets)}
     results = [Written(places[id(r)]) if id(r) in places else r for r in results]
     return Shapes(results, targets, any(map(is_large, made + targets)))
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, **_: Any) -> tuple[Any, ...]:
+    *batch, heads, tokens = query.shape[:-1]
+    output = query.new_empty(*batch, tokens, heads, value.shape[-1]).transpose(-3, -2)
+    statistics = (query.new_empty(query.shape[:-1], dtype=torch.float32) for _ in range(3))
+    stream = (query.new_empty((), dtype=torch.int64) for _ in range(2))
+    return output, *statistics, tokens, key.shape[-2], *stream, query.new_empty(0)
+
+
+def _attention_backward(**given: Any) -> tuple[Tensor | None, ...]:
+    inputs = (given[name] for name in ("query", "key", "value", "attn_bias"))
+    wanted = zip(inputs, (True, True, True, given["grad_input_mask"][3]), strict=True)
+    return tuple(torch.empty_like(x) if want and x is not None else None for x, want in wanted)
+
+
+_ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
+#: PyTorch cannot know what `_ops/attention/sdpa.py` returns, and older versions do not guess.
+_OUR_OWN: dict[str, Any] = {_ATTENTION: _attention, f"{_ATTENTION}_backward": _attention_backward}
 
 
 class Written(int):

@@ -8,6 +8,7 @@ from torch_npu._ops._core.checks import check_dtype, check_rank, check_shape
 from torch_npu._ops._lib.elements import E2M1, convert, decode
 from torch_npu._ops._lib.products import product
 from torch_npu._ops._lib.scales import OUTER_BLOCK, block_count, mx_dequantize, spread
+from torch_npu._runtime.torch_versions import FLOAT4_DTYPES
 
 
 @operator(
@@ -40,7 +41,7 @@ def npu_dual_level_quant_matmul(
 
 def _dequantized(name: str, codes: Tensor, outer: Tensor, inner: Tensor) -> Tensor:
     check_rank(name, codes, 2)
-    check_dtype(name, codes, (torch.uint8, torch.int8, torch.float4_e2m1fn_x2))
+    check_dtype(name, codes, (torch.uint8, torch.int8, *FLOAT4_DTYPES))
     values = mx_dequantize(decode(codes, E2M1), inner, name=f"{name}_level1_scale")
     rows, depth = values.shape
     check_shape(f"{name}_level0_scale, by row,", outer, [rows, block_count(depth, OUTER_BLOCK)])
