@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import math
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +16,7 @@ from benchmarks._timing import medians, print_header, print_row
 
 Step = Callable[[], object]
 _PROMPT, _NEW_TOKENS = 128, 8
-_ROUNDS = dict(zip(_llamas.NAMES, (15, 3), strict=True))
+_MOST_ROUNDS, _SECONDS_FOR_PLAIN = 15, 12
 
 
 def _tokens(model: Any, count: int) -> torch.Tensor:
@@ -52,8 +54,11 @@ _OTHERS = {
 }
 
 
-def _compare(name: str, plain: Step, ours: Step, count: int, rounds: int) -> None:
-    times = medians({"plain": plain, "npu": ours}, rounds, warm_ups=1)
+def _compare(name: str, plain: Step, ours: Step, count: int) -> None:
+    ours()
+    # Without bfloat16 instructions, a plain step can take minutes.
+    rounds = min(math.ceil(_SECONDS_FOR_PLAIN / timeit.timeit(plain, number=1)), _MOST_ROUNDS)
+    times = medians({"plain": plain, "npu": ours}, rounds, warm_ups=0)
     rates = (f"{count / time:.1f}" for time in times.values())
     print_row(name, *rates, f"{times['plain'] / times['npu']:.2f}")
 
@@ -67,7 +72,7 @@ def main(only: str) -> None:
                 plain = _llamas.load(name, dtype)
                 ours = copy.deepcopy(plain).npu()
                 for row, (step, count) in rows.items():
-                    _compare(row, step(plain), step(ours), count, _ROUNDS[name])
+                    _compare(row, step(plain), step(ours), count)
                 del plain, ours
                 torch.npu.empty_cache()
     for name, make in _OTHERS.items():
@@ -76,4 +81,4 @@ def main(only: str) -> None:
                 plain, x = make()
                 ours, on_npu = copy.deepcopy(plain.eval()).npu(), x.npu()
                 steps = functools.partial(plain, x), functools.partial(ours, on_npu)
-                _compare(f"{name}, float32 inference", *steps, 1, 11)
+                _compare(f"{name}, float32 inference", *steps, 1)
