@@ -48,6 +48,10 @@ _WORK = {
     "prefill": (_prefill, _PROMPT),
     "training": (_training, _PROMPT),
 }
+# Without bfloat16 instructions, one plain step of this takes many minutes.
+_TOO_SLOW = (
+    set() if torch.ops.mkldnn._is_mkldnn_bf16_supported() else {"random 1.1B, bfloat16, training"}
+)
 _OTHERS = {
     **{name: NETWORKS[name] for name in ("ResNet-50, 224x224", "UNet, 32x32")},
     "BERT-base, 128 tokens": lambda: (BertModel(BertConfig()), torch.randint(1000, (1, 128))),
@@ -56,7 +60,6 @@ _OTHERS = {
 
 def _compare(name: str, plain: Step, ours: Step, count: int) -> None:
     ours()
-    # Without bfloat16 instructions, a plain step can take minutes.
     rounds = min(math.ceil(_SECONDS_FOR_PLAIN / timeit.timeit(plain, number=1)), _MOST_ROUNDS)
     times = medians({"plain": plain, "npu": ours}, rounds, warm_ups=0)
     rates = (f"{count / time:.1f}" for time in times.values())
@@ -68,7 +71,7 @@ def main(only: str) -> None:
     for name in _llamas.NAMES:
         for dtype in (torch.bfloat16, torch.float32):
             rows = {f"{name}, {str(dtype)[6:]}, {work}": _WORK[work] for work in _WORK}
-            if rows := {row: work for row, work in rows.items() if only in row}:
+            if rows := {row: rows[row] for row in rows if only in row and row not in _TOO_SLOW}:
                 plain = _llamas.load(name, dtype)
                 ours = copy.deepcopy(plain).npu()
                 for row, (step, count) in rows.items():
