@@ -35,9 +35,9 @@ def test_rotary(tokens, size, dtype, angle_dtype, index_dtype, is_flat):
 def test_cache_write(tokens, size, dtype, index_dtype):
     slots = torch.randperm(13)[:tokens].to(index_dtype) - 1
     caches = [torch.randn(3, 4, 2, size).to(dtype) for _ in range(2)]
-    assert_kernel_matches(
-        "_npu_reshape_and_cache", *projected(tokens, [2, 2], size, dtype), *caches, slots
-    )
+    arguments = *projected(tokens, [2, 2], size, dtype), *caches, slots
+    assert_kernel_matches("_npu_reshape_and_cache", *arguments)
+    assert_kernel_matches("npu_scatter_pa_kv_cache", *arguments, cache_mode="Norm")
 
 
 def pages(sequences, size, dtype):
@@ -98,7 +98,11 @@ def test_a_repeated_call_still_checks_its_indices():
     def attend(table, length):
         torch_npu._npu_paged_attention(x, cache, cache, 2, 2, 1.0, table, length, x.clone())
 
+    def scatter(slots):
+        torch_npu.npu_scatter_pa_kv_cache(x, x, cache, cache, slots, cache_mode="Norm")
+
     for call, message in [
+        (scatter, "slot_mapping"),
         (lambda i: torch_npu._npu_reshape_and_cache(x, x, cache, cache, i), "slot_indices"),
         (lambda i: torch_npu._npu_rotary_embedding(i, x, x.clone(), 4, angles, True), "positions"),
         (lambda i: torch_npu.npu_moe_token_unpermute(x[0], i), "sorted_indices"),

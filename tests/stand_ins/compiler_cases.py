@@ -79,6 +79,18 @@ def test_shapes_reductions_and_scans(compare):
     compare(kernel, (1,), torch.randint(-4, 4, (60,)).float(), torch.zeros(4, 60))
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_gather(compare, axis):
+    @triton.jit
+    def kernel(values, places, out, axis: tl.constexpr):
+        i = tl.arange(0, 4)[:, None] * 8 + tl.arange(0, 8)[None, :]
+        tl.store(out + i, tl.gather(tl.load(values + i), tl.load(places + i), axis))
+
+    values, places = torch.randn(4, 8), torch.randint((4, 8)[axis], (4, 8))
+    *_, out = compare(kernel, (1,), values, places, torch.zeros(4, 8), axis)
+    assert torch.equal(out, values.gather(axis, places))
+
+
 def test_branches_and_loops(compare):
     @triton.jit
     def kernel(counts, out, unused, is_negated):

@@ -79,6 +79,27 @@ def reshape_and_cache(
     simd("serving", "reshape_and_cache")(key, value, key_cache, value_cache, slot_indices)
 
 
+def _scatters_to_plain_caches(
+    key: Tensor,
+    value: Tensor,
+    key_cache: Tensor,
+    value_cache: Tensor,
+    slot_mapping: Tensor,
+    cache_mode: str | None,
+) -> bool:
+    is_by_slot = cache_mode in (None, "Norm")
+    return is_by_slot and _writes_plain_caches(key, value, key_cache, value_cache, slot_mapping)
+
+
+@cpu_kernel(
+    "npu_scatter_pa_kv_cache", applies=_scatters_to_plain_caches, shortcut="scatter_pa_kv_cache"
+)
+def scatter_pa_kv_cache(
+    key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slot_mapping: Tensor
+) -> None:
+    simd("serving", "scatter_pa_kv_cache")(key, value, key_cache, value_cache, slot_mapping)
+
+
 def _attend(name: str, *arguments: Any) -> Any:
     load_kernels("attention")
     return simd("serving", name)(*arguments)

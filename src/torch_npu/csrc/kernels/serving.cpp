@@ -87,6 +87,18 @@ void reshape_and_cache(
   write_slots(value, value_cache, slots);
 }
 
+void scatter_pa_kv_cache(
+    const Tensor& key, const Tensor& value, const Tensor& key_cache, const Tensor& value_cache,
+    const Tensor& slot_mapping) {
+  const Indices slots = values_of(slot_mapping);
+  const int64_t capacity = key_cache.size(0) * key_cache.size(1);
+  TORCH_CHECK(
+      -1 <= std::ranges::min(slots) && std::ranges::max(slots) < capacity,
+      "npu_scatter_pa_kv_cache: slot_mapping must hold values in [-1, ", capacity, ")");
+  write_slots(key, key_cache, slots);
+  write_slots(value, value_cache, slots);
+}
+
 // Runs attention.cpp's kernel. `query` and `output` are [tokens, heads, size], and the caches
 // [blocks, block size, heads, size]. The sequences' queries follow one another, and cover `query`.
 void attend_pages(
@@ -159,6 +171,7 @@ std::tuple<Tensor, Tensor> infer_attention(
 TORCH_LIBRARY_FRAGMENT(npu_cpu, library) {
   library.def("rotary_embedding", &rotary_embedding);
   library.def("reshape_and_cache", &reshape_and_cache);
+  library.def("scatter_pa_kv_cache", &scatter_pa_kv_cache);
   library.def("paged_attention", &paged_attention);
   library.def("infer_attention", &infer_attention);
   library.def("infer_attention_out", &infer_attention_out);

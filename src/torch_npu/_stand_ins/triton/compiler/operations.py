@@ -138,6 +138,14 @@ class Emitter(InterpreterBuilder):  # type: ignore[misc]
         first = Value(x.dtype, x.shape[:-1], lambda index: x.at([*index, "0"]))
         return first, Value(x.dtype, x.shape[:-1], lambda index: x.at([*index, "1"]))
 
+    def create_gather(self, x: Value, places: Value, axis: int) -> Value:
+        def at(index: Index) -> str:
+            # Triton leaves a place outside the block undefined, but it must not crash the host.
+            place = f"least<uint64>({places.at(index)}, {x.shape[axis] - 1})"
+            return x.at([*index[:axis], place, *index[axis + 1 :]])
+
+        return self.program.stored(Value(x.dtype, places.shape, at))
+
     def fold(self, operation: Any, inputs: Any) -> Any:
         """A reduction, pair by pair so that rounding errors stay small, or a scan."""
         if not isinstance(inputs, tuple):
