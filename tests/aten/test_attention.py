@@ -18,7 +18,10 @@ NARROWER = [(2, 4, LENGTH, 8), (2, 4, 99, 8), (2, 4, 99, 3)]
 
 
 def is_fused(output):
-    return "Overrideable" in output.grad_fn.name()
+    node = output.grad_fn
+    if "Squeeze" in node.name():  # since torch 2.14, SDPA lends 3-D inputs a fourth dimension
+        ((node, _),) = node.next_functions
+    return "Overrideable" in node.name()
 
 
 def on_npu(shapes=NARROWER):

@@ -17,12 +17,17 @@ from torch_npu._aten import policy
 from torch_npu._runtime.native.cache import ensure_built
 from torch_npu._runtime.native.targets import Target
 
-SINCE = {"_upsample_lanczos2d_aa": "2.13", "_upsample_lanczos2d_aa_backward": "2.13"}
+SINCE = {
+    "_upsample_lanczos2d_aa": "2.13",
+    "_upsample_lanczos2d_aa_backward": "2.13",
+    "linalg_polar": "2.14",
+}
+GONE_IN = {"cholesky": "2.14"}
 
 
 def test_every_name_is_an_operator():
     names = " ".join([*(row.operators for row in policy.TABLE), *policy.ANY_DEVICE]).split()
-    expected = [name for name in names if torch.__version__ >= SINCE.get(name, "2")]
+    expected = [n for n in names if SINCE.get(n, "2") <= torch.__version__ < GONE_IN.get(n, "99")]
     assert [name for name in expected if not policy.overloads(name)] == []
     assert policy.overloads("mmm mm.outt") == []
 

@@ -74,7 +74,7 @@ TABLE = (
         cholesky cholesky_inverse _cholesky_solve_helper geqrf ormqr triangular_solve _linalg_det
         _linalg_eigh _linalg_eigvals _linalg_solve_ex _linalg_svd linalg_cholesky_ex linalg_eig
         linalg_eigvals linalg_householder_product linalg_inv_ex linalg_ldl_factor_ex
-        linalg_ldl_solve linalg_lu linalg_lu_factor_ex linalg_lu_solve linalg_qr
+        linalg_ldl_solve linalg_lu linalg_lu_factor_ex linalg_lu_solve linalg_polar linalg_qr
         linalg_solve_triangular
 
         special_airy_ai special_erfcx special_log_ndtr special_ndtri special_zeta special_bessel_j0
